@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-minerl lint
+
+demo: .venv/.demo
+	$(BIN)/python examples/quickstart.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+test-minerl:
+	bash tests_minerl/install.sh
+	.venv-minerl/bin/python -m pytest tests_minerl
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.demo: setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch
+	$(PIP) --editable ".[plot]"
+	touch $@
+
+.venv/.dev: .venv/.demo
+	$(PIP) --editable ".[dev]"
+	touch $@

@@ -1,0 +1,75 @@
+"""The exact action values of the random policy, and the perfect model that they make."""
+
+from __future__ import annotations
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.envs.key_chest.env import rules_of
+from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, Rules, State
+from rudder_gym.episodes import Episodes
+from rudder_gym.models.base import ReturnModel, Tracker
+from rudder_gym.trees import Tree
+
+
+def action_values(env: gym.Env) -> np.ndarray:
+    """The chance of success of each action when random ones follow, by dynamic programming.
+
+    Returns:
+        Shape (horizon, length, keys + 1, 2, 2): step, position, keys held, chest opened, action.
+    """
+    rules = rules_of(env)
+    position, held, opened = np.indices((rules.length, rules.keys + 1, 2))
+    every_state = State(position, held, opened, False)
+    outcomes = ((True, rules.loss_probability), (False, 1 - rules.loss_probability))
+    values = np.zeros((rules.horizon, *position.shape, 2))
+    following = opened.astype(float)
+    for step in reversed(range(rules.horizon)):
+        for action in (LEFT, RIGHT):
+            for unlucky, chance in outcomes:
+                after = rules.move(every_state, action, unlucky)
+                values[step, ..., action] += chance * following[after[:3]]
+        following = values[step].mean(axis=-1)
+    return values
+
+
+class ExactModel(ReturnModel):
+    """Predicts `action_values(env)`: the limit against which learned models are judged.
+
+    It reads the env's own observations, so it goes inside `RecentSteps`.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        self._rules = rules_of(env)
+        self._values = action_values(env)
+
+    def fit(self, episodes: Episodes) -> ExactModel:
+        """Do nothing: there is nothing left to learn."""
+        return self
+
+    def tracker(self) -> Tracker:
+        """Start following a new episode."""
+        return _ExactTracker(self._rules, self._values)
+
+
+class _ExactTracker:
+    def __init__(self, rules: Rules, values: np.ndarray) -> None:
+        self._rules, self._values = rules, values
+        self._step, self._previous, self._previous_action = 0, rules.start, LEFT
+
+    def step(
+        self, observation: Tree, action: Tree, reward: float = 0.0, next_observation: Tree = None
+    ) -> float:
+        prediction = self.peek(observation, action)
+        self._previous, self._previous_action = self._state(observation), int(action)
+        self._step += 1
+        return prediction
+
+    def peek(self, observation: Tree, action: Tree) -> float:
+        position, held, opened, _ = self._state(observation)
+        return float(self._values[self._step, position, held, int(opened), int(action)])
+
+    def _state(self, observation: np.ndarray) -> State:
+        if self._step == 0:
+            return self._rules.start
+        return self._rules.infer(self._previous, self._previous_action, observation)

@@ -1,0 +1,250 @@
+"""Recorded episodes, checked against their spaces."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from rudder_gym import trees
+from rudder_gym.progress import progress
+from rudder_gym.trees import Tree
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MAX_COLLECTED_STEPS = 1_000_000
+
+
+class Episode:
+    """One finished episode of T steps; `len(episode)` is T.
+
+    Observations and actions are given as a list with one value per step, or as Minari holds them:
+    an array whose first axis is the step, or a dict or tuple of such arrays. They are kept in the
+    second form.
+
+    Args:
+        observations: T+1 observations, from `reset` to the last `step`.
+        actions: T actions.
+        rewards: T rewards, in the environment's units.
+        truncated: Whether a time limit, and not the task, ended the episode.
+        extras: Anything to keep beside the episode, such as milestone rewards. No model reads it.
+    """
+
+    def __init__(
+        self,
+        observations: Tree,
+        actions: Tree,
+        rewards: ArrayLike,
+        *,
+        truncated: bool = False,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.rewards = np.array(rewards, dtype=np.float64)
+        if self.rewards.ndim != 1 or not self.rewards.size:
+            raise ValueError(
+                f"rewards must be one number a step, for at least one step; "
+                f"got shape {self.rewards.shape}"
+            )
+        require_finite(self.rewards, "rewards")
+        self.observations = _stacked(observations, "observations", len(self) + 1, "T+1")
+        self.actions = _stacked(actions, "actions", len(self), "T")
+        self.truncated = bool(truncated)
+        self.extras = dict(extras or {})
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"Episode({len(self)} steps, return {self.total_reward:g})"
+
+    @property
+    def total_reward(self) -> float:
+        """The undiscounted return."""
+        return float(self.rewards.sum())
+
+    def steps(self) -> Iterator[tuple[Tree, Tree, float, Tree]]:
+        """Yield (observation, action, reward, next_observation) for each step."""
+        for t, reward in enumerate(self.rewards.tolist()):
+            observation, following = (trees.at(self.observations, i) for i in (t, t + 1))
+            yield observation, trees.at(self.actions, t), reward, following
+
+
+class Episodes(Sequence[Episode]):
+    """A non-empty sequence of episodes with their spaces. A slice is again `Episodes`."""
+
+    def __init__(
+        self, episodes: Iterable[Episode], observation_space: gym.Space, action_space: gym.Space
+    ) -> None:
+        self._episodes = _at_least_one(list(episodes))
+        self.observation_space = observation_space
+        self.action_space = action_space
+        for index, episode in enumerate(self._episodes):
+            if not isinstance(episode, Episode):
+                raise TypeError(f"episode {index} is a {type(episode).__name__}, not an Episode")
+            try:
+                check_episode(episode, observation_space, action_space)
+            except ValueError as error:
+                raise ValueError(f"episode {index}: {error}") from None
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> Episodes: ...
+    def __getitem__(self, index: int | slice) -> Episode | Episodes:
+        if not isinstance(index, slice):
+            return self._episodes[index]
+        part = copy.copy(self)
+        part._episodes = _at_least_one(self._episodes[index])
+        return part
+
+    def __repr__(self) -> str:
+        return f"Episodes({len(self)} episodes, mean return {self.returns.mean():g})"
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each episode's undiscounted return, shape (N,)."""
+        return np.array([episode.total_reward for episode in self._episodes])
+
+
+def collect(
+    env: gym.Env, count: int, policy: Callable[[Tree], Tree] | Any = None, seed: int | None = 0
+) -> Episodes:
+    """Play `count` episodes and record them.
+
+    Episodes that end with `info["error"]` are left out and played again.
+
+    Args:
+        env: The environment. Its episodes must end within a million steps.
+        count: How many episodes to return.
+        policy: A function from observation to action, an SB3 agent, or None for random actions.
+        seed: Seeds the first reset and the random actions.
+    """
+    if count < 1:
+        raise ValueError(f"no episodes to collect: count is {count}")
+    act = _as_function(policy, env.action_space, seed)
+    episodes: list[Episode] = []
+    for _ in progress(range(count), "collecting episodes"):
+        episodes.append(_play_until_clean(env, act, None if episodes else seed))
+    return Episodes(episodes, env.observation_space, env.action_space)
+
+
+def require_finite(values: np.ndarray, name: str) -> None:
+    """Raise a ValueError that names the first step at which `values` is NaN or infinite."""
+    if values.dtype.kind == "f":
+        _reject(~np.isfinite(values), values, name, "which is not finite")
+
+
+def check_episode(episode: Episode, observation_space: gym.Space, action_space: gym.Space) -> None:
+    """Raise a ValueError that names the entry and step at which `episode` leaves its spaces.
+
+    Observations may pass a Box's bounds, because many environments declare them loosely.
+    """
+    require_finite(episode.rewards, "rewards")
+    for root, tree, space in (
+        ("observations", episode.observations, observation_space),
+        ("actions", episode.actions, action_space),
+    ):
+        for path, leaf_space in trees.leaves(space):
+            if isinstance(leaf_space, ARRAY_SPACES):
+                values, name = trees.stacked_leaf(tree, path, root), trees.path_name(root, path)
+                _check_leaf(values, leaf_space, name, check_box=root == "actions")
+
+
+def _check_leaf(values: np.ndarray, space: Any, name: str, *, check_box: bool) -> None:
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be numbers, got {values[0]!r}")
+    if values[0].squeeze().shape != tuple(n for n in space.shape if n != 1):
+        raise ValueError(f"{name} has shape {values.shape[1:]} a step, but its space is {space}")
+    require_finite(values, name)
+    values = values.reshape(len(values), *space.shape)
+    if isinstance(space, spaces.Box):
+        if not check_box:
+            return
+        slack = 1e-5 * (space.high.astype(float) - space.low)  # float32 bounds are rounded
+        outside = (values < space.low - slack) | (values > space.high + slack)
+    else:
+        start, size = category_range(space)
+        outside = (values < start) | (values >= start + size) | (values != np.floor(values))
+    if outside.any():
+        _reject(outside, values, name, f"outside the space {space}")
+
+
+def category_range(space: Any) -> tuple[Any, Any]:
+    """The first value and the number of values of each position of a discrete space."""
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 2
+    return space.start, space.n if isinstance(space, spaces.Discrete) else space.nvec
+
+
+def _reject(bad: np.ndarray, values: np.ndarray, name: str, why: str) -> None:
+    if bad.any():
+        where = tuple(np.argwhere(bad)[0])
+        raise ValueError(f"{name} at step {where[0]} holds {values[where]}, {why}")
+
+
+def _stacked(given: Tree, root: str, length: int, formula: str) -> Tree:
+    try:
+        tree = trees.stack(given) if isinstance(given, list) else given
+        tree = trees.map_leaves(np.asarray, tree)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{root} differ in shape or keys from step to step: {error}") from None
+    for path, values in trees.leaves(tree):
+        name, found = trees.path_name(root, path), len(values) if values.ndim else 0
+        if found != length:
+            raise ValueError(
+                f"{name} has {found} entries, but T rewards need {formula} = {length} {root}"
+            )
+        require_finite(values, name)
+    return tree
+
+
+def _at_least_one(episodes: list[Episode]) -> list[Episode]:
+    if not episodes:
+        raise ValueError("no episodes: at least one is needed")
+    return episodes
+
+
+def _as_function(policy: Any, action_space: gym.Space, seed: int | None) -> Callable[[Tree], Tree]:
+    if policy is None:
+        own_space = copy.deepcopy(action_space)
+        # The same seed as the env's would tie the actions to its random numbers.
+        own_space.seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+        return lambda observation: own_space.sample()
+    if hasattr(policy, "predict"):
+        return lambda observation: policy.predict(observation)[0][()]
+    return policy
+
+
+def _play_until_clean(env: gym.Env, act: Callable[[Tree], Tree], seed: int | None) -> Episode:
+    attempts = 10
+    for attempt in range(attempts):
+        observation, _ = env.reset(seed=None if attempt else seed)
+        observations, actions, rewards = [trees.snapshot(observation)], [], []
+        terminated = truncated = False
+        while not (terminated or truncated):
+            if len(rewards) == MAX_COLLECTED_STEPS:
+                raise ValueError(
+                    f"an episode has not ended after {MAX_COLLECTED_STEPS:,} steps; "
+                    "wrap the environment in gymnasium.wrappers.TimeLimit"
+                )
+            action = act(observation)
+            actions.append(trees.snapshot(action))
+            observation, reward, terminated, truncated, info = env.step(action)
+            observations.append(trees.snapshot(observation))
+            rewards.append(float(reward))
+        if not ended_in_error(info):
+            return Episode(observations, actions, rewards, truncated=not terminated)
+    raise RuntimeError(f"{attempts} episodes in a row ended with an error: {info['error']}")
+
+
+def ended_in_error(info: Mapping[str, Any]) -> bool:
+    """Whether a step's info reports a fault, as MineRL's does on a lost connection."""
+    error = info.get("error")
+    return error is not None and error is not False

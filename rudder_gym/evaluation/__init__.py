@@ -1,0 +1,1 @@
+"""Scores and plots that show whether credit lands on the right steps."""

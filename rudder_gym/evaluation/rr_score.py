@@ -1,0 +1,72 @@
+"""The reward-redistribution score on key-chest."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.envs.key_chest import action_values, sample_episodes
+from rudder_gym.envs.key_chest.env import rules_of
+from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, State
+from rudder_gym.episodes import Episodes
+from rudder_gym.models.catalog import as_model
+from rudder_gym.models.encoded import step_trackers
+
+# Far from the small seeds that people use for their training episodes.
+_TEST_SEED = 2_021_000
+
+
+def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> float:
+    """How often `model` predicts more for the right action than for the wrong one, from 0 to 100.
+
+    Right is towards the key until all keys are held, and then towards the chest; a tie counts
+    half. Steps are skipped where the chest is open, where success is no longer possible, and on
+    the key cell while more keys are needed. The mean is taken within episodes, then over them.
+    Chance is 50. This is a reconstruction of the score of Widrich et al. (2021).
+
+    Args:
+        model: A model or a saved file.
+        env: The key-chest environment that the episodes come from.
+        episodes: Episodes that the model was not fitted on; by default 200 balanced random ones.
+    """
+    rules, model = rules_of(env), as_model(model)
+    if episodes is None:
+        episodes = sample_episodes(env, 200, balanced=True, seed=_TEST_SEED)
+    expected_shape = (rules.horizon + 1, rules.observation_size)
+    for index, episode in enumerate(episodes):
+        if np.shape(episode.observations) != expected_shape:
+            raise ValueError(
+                f"episode {index} has observations of shape {np.shape(episode.observations)}, "
+                f"but this environment's have {expected_shape}"
+            )
+    observations = np.stack([episode.observations for episode in episodes], axis=1)
+    actions = np.stack([episode.actions for episode in episodes], axis=1)
+    rewards = np.stack([episode.rewards for episode in episodes], axis=1)
+    can_succeed = action_values(env)[:, :, :, 0].max(axis=-1) > 0
+
+    trackers = [model.tracker() for _ in episodes]
+    state = State(*(np.full(len(episodes), field) for field in rules.start))
+    points, counted = np.zeros(len(episodes)), np.zeros(len(episodes))
+    for t in range(rules.horizon):
+        goal = np.where(state.held < rules.keys, rules.key_position, rules.chest_position)
+        scored = np.flatnonzero(
+            ~state.opened & (state.position != goal) & can_succeed[t, state.position, state.held]
+        )
+        left, right = (
+            np.array(
+                step_trackers(
+                    [trackers[i] for i in scored],
+                    [(observations[t, i], action, 0.0, None) for i in scored],
+                    peek=True,
+                )
+            )
+            for action in (LEFT, RIGHT)
+        )
+        points[scored] += (1 + np.sign(right - left) * np.sign(goal - state.position)[scored]) / 2
+        counted[scored] += 1
+        steps = zip(observations[t], actions[t], rewards[t], observations[t + 1], strict=True)
+        step_trackers(trackers, list(steps))
+        state = rules.infer(state, actions[t], observations[t + 1])
+    if not counted.any():
+        raise ValueError("no step can be scored: success is impossible in this environment")
+    return float(100 * np.mean(points[counted > 0] / counted[counted > 0]))

@@ -1,0 +1,203 @@
+"""From observations and actions of any supported space to scaled float vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from rudder_gym import pictures, trees
+from rudder_gym.episodes import ARRAY_SPACES, category_range, require_finite
+from rudder_gym.trees import Path, Tree
+
+FeatureFunction = Callable[[Tree], ArrayLike]
+MAX_FEATURES = 20_000
+_ROWS_FOR_MEDIAN = 20_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One leaf of a space: numbers of some shape, or categories when `sizes` is not empty."""
+
+    path: Path
+    shape: tuple[int, ...]
+    starts: tuple[int, ...] = ()
+    sizes: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, path: Path, space: Any) -> Entry:
+        """Describe the leaf `space`. A picture is described as it is after pooling."""
+        shape = tuple(map(int, space.shape))
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            starts, sizes = (tuple(np.ravel(part).tolist()) for part in category_range(space))
+            return cls(path, shape, starts, sizes)
+        return cls(path, pictures.pooled_shape(shape) if pictures.is_picture(space) else shape)
+
+    @property
+    def width(self) -> int:
+        """How many columns the entry becomes."""
+        return sum(self.sizes) or math.prod(self.shape)
+
+    def columns(self, tree: Tree, root: str) -> np.ndarray:
+        """The entry's unscaled values in a stacked tree, shape (N, width); categories one-hot."""
+        values = trees.stacked_leaf(tree, self.path, root)
+        if values[0].size != math.prod(self.shape):
+            if pictures.pooled_shape(values.shape[1:]) != self.shape:
+                raise ValueError(
+                    f"{trees.path_name(root, self.path)} has shape {values.shape[1:]}, "
+                    f"but the model needs {self.shape}"
+                )
+            values = pictures.pool(values)
+        values = values.reshape(len(values), -1)
+        if not self.sizes:
+            return values
+        blocks = [
+            values[:, position, None] == np.arange(start, start + size)
+            for position, (start, size) in enumerate(zip(self.starts, self.sizes, strict=True))
+        ]
+        one_hot = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+        if np.count_nonzero(one_hot) != values.size:
+            bad = values[one_hot.sum(axis=1) != len(blocks)][0].squeeze()
+            raise ValueError(f"{trees.path_name(root, self.path)} is {bad}, outside the space")
+        return one_hot
+
+
+def select_entries(space: gym.Space, root: str, keys: Sequence[str] | None = None) -> list[Entry]:
+    """The entries of `space` that a model uses.
+
+    These are the ones under `keys` (dotted paths such as "inventory.log"); without keys, all but
+    the pictures, unless there is nothing else.
+    """
+    found = dict(trees.leaves(space))
+    if keys is not None:
+        unknown = [key for key in keys if not any(_is_under(path, key) for path in found)]
+        if unknown:
+            names = [".".join(map(str, path)) for path in found if path]
+            raise ValueError(f"the {root} has no entry {unknown[0]!r}; it has {names}")
+        found = {p: leaf for p, leaf in found.items() if any(_is_under(p, key) for key in keys)}
+    elif not all(map(pictures.is_picture, found.values())):
+        found = {path: leaf for path, leaf in found.items() if not pictures.is_picture(leaf)}
+    for path, leaf in found.items():
+        if not isinstance(leaf, ARRAY_SPACES):
+            raise ValueError(
+                f"{trees.path_name(root, path)} has the unsupported space {leaf}. Box, Discrete, "
+                "MultiDiscrete, MultiBinary, Dict and Tuple are supported; leave other "
+                "observation entries out with keys=[...], or pass features=function"
+            )
+    entries = [Entry.of(path, leaf) for path, leaf in found.items()]
+    width = sum(entry.width for entry in entries)
+    if not 0 < width <= MAX_FEATURES:
+        raise ValueError(
+            f"the {root} has {width:,} features, but 1 to {MAX_FEATURES:,} are supported; "
+            "choose entries with keys=[...], or pass features=function"
+        )
+    return entries
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Turns observations, or actions, into float32 vectors whose units do not matter.
+
+    On the data it was fitted to, a two-valued column becomes 0 or 1, and any other is centred on
+    its median and scaled into [-1, 1]. Columns that never varied are dropped; if none varied, one
+    column of zeros remains.
+    """
+
+    root: str
+    entries: list[Entry]
+    function: FeatureFunction | None
+    kept: np.ndarray
+    offset: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        root: str,
+        space: gym.Space,
+        stacked: Sequence[Tree],
+        keys: Sequence[str] | None = None,
+        function: FeatureFunction | None = None,
+    ) -> Encoder:
+        """Measure the scales on `stacked`, one stacked tree per episode."""
+        entries = [] if function else select_entries(space, root, keys)
+        unscaled = cls(root, entries, function, np.empty(0), np.empty(0), np.empty(0))
+        stride = 1 + sum(map(_length, stacked)) // _ROWS_FOR_MEDIAN
+        lows, highs, samples = [], [], []
+        for index, tree in enumerate(stacked):
+            try:
+                values = unscaled._raw(tree)
+            except ValueError as error:
+                raise ValueError(f"episode {index}: {error}") from None
+            lows.append(values.min(axis=0))
+            highs.append(values.max(axis=0))
+            samples.append(values[index % stride % len(values) :: stride].copy())
+        low, high, sample = np.min(lows, axis=0), np.max(highs, axis=0), np.concatenate(samples)
+        two_valued = ((sample == low) | (sample == high)).all(axis=0)
+        offset = np.where(two_valued, low, np.median(sample, axis=0))
+        spread = np.maximum(high - offset, offset - low)
+        kept = np.flatnonzero(spread > 0)
+        if not kept.size:
+            return replace(unscaled, kept=np.zeros(1, int), offset=np.zeros(1), factor=np.zeros(1))
+        return replace(unscaled, kept=kept, offset=offset[kept], factor=1 / spread[kept])
+
+    def __call__(self, stacked: Tree) -> np.ndarray:
+        """Encode a stacked tree of N values; the result has shape (N, width)."""
+        return ((self._raw(stacked)[:, self.kept] - self.offset) * self.factor).astype(np.float32)
+
+    @property
+    def width(self) -> int:
+        """The length of an encoded vector."""
+        return len(self.kept)
+
+    def check(self, space: gym.Space) -> None:
+        """Raise a ValueError unless `space` has every entry that this encoder reads."""
+        found = dict(trees.leaves(space))
+        for entry in self.entries:
+            name, leaf = trees.path_name(self.root, entry.path), found.get(entry.path)
+            if leaf is None:
+                raise ValueError(f"the model needs {name}, which the {self.root} space lacks")
+            if not isinstance(leaf, ARRAY_SPACES) or Entry.of(entry.path, leaf) != entry:
+                needed = f"{entry.sizes} categories" if entry.sizes else f"shape {entry.shape}"
+                raise ValueError(f"the model needs {name} with {needed}, but its space is {leaf}")
+
+    def to_state(self) -> dict[str, Any]:
+        """Everything but the feature function, as plain values and arrays."""
+        scales = {"kept": self.kept, "offset": self.offset, "factor": self.factor}
+        return {"root": self.root, "entries": [asdict(entry) for entry in self.entries], **scales}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], function: FeatureFunction | None = None) -> Encoder:
+        """The inverse of `to_state`."""
+        entries = [
+            Entry(**{field: tuple(value) for field, value in entry.items()})
+            for entry in state["entries"]
+        ]
+        return cls(**{**state, "entries": entries, "function": function})
+
+    def _raw(self, stacked: Tree) -> np.ndarray:
+        if self.function:
+            rows = [np.ravel(self.function(trees.at(stacked, t))) for t in range(_length(stacked))]
+            blocks = [np.array(rows, dtype=np.float64)]
+        else:
+            blocks = [entry.columns(stacked, self.root) for entry in self.entries]
+        values = np.concatenate(blocks, axis=1, dtype=np.float64)
+        if not np.isfinite(values).all():
+            names = [trees.path_name(self.root, entry.path) for entry in self.entries]
+            for block, name in zip(blocks, names or ["the feature function"], strict=True):
+                require_finite(block, name)
+        return values
+
+
+def _is_under(path: Path, key: str) -> bool:
+    return f"{'.'.join(map(str, path))}.".startswith(f"{key}.")
+
+
+def _length(stacked: Tree) -> int:
+    return len(next(trees.leaves(stacked))[1])

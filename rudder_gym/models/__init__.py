@@ -1,0 +1,1 @@
+"""Return-decomposition models: they learn which steps earned an episode's return."""

@@ -1,0 +1,107 @@
+"""The contract of a return-decomposition model, and how its predictions become rewards."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.episodes import Episode, Episodes
+from rudder_gym.models.storage import FilePath
+from rudder_gym.trees import Tree
+
+
+class Tracker(Protocol):
+    """Follows one running episode. A prediction is cumulative credit, in reward units."""
+
+    def step(
+        self, observation: Tree, action: Tree, reward: float = 0.0, next_observation: Tree = None
+    ) -> float:
+        """Advance by one step and return the credit given up to and including it."""
+
+    def peek(self, observation: Tree, action: Tree) -> float:
+        """Return what `step` would, without advancing."""
+
+
+class ReturnModel(ABC):
+    """A model of which steps earned an episode's return. Subclasses write `fit` and `tracker`.
+
+    Attributes:
+        say: From 0 to 1, the model's share in each reward; the env's own reward has the rest.
+        episodes_fitted: How many episodes the model learned from: 0 if it knows nothing yet,
+            None if it does not keep count.
+    """
+
+    say: float = 1.0
+    episodes_fitted: int | None = None
+
+    @abstractmethod
+    def fit(self, episodes: Episodes) -> ReturnModel:
+        """Learn from `episodes`, and return the model itself."""
+
+    @abstractmethod
+    def tracker(self) -> Tracker:
+        """Start following a new episode."""
+
+    def predict(self, episode: Episode) -> np.ndarray:
+        """The credit given up to and including each step, shape (T,), in reward units."""
+        tracker = self.tracker()
+        return np.array([tracker.step(*step) for step in episode.steps()], dtype=np.float64)
+
+    def redistribute(self, episode: Episode) -> np.ndarray:
+        """The rewards a frozen wrapper would pay, shape (T,). They sum to the episode's return."""
+        ledger = Ledger(self.say)
+        steps = zip(self.predict(episode).tolist(), episode.rewards.tolist(), strict=True)
+        rewards = np.array([ledger.pay(prediction, reward) for prediction, reward in steps])
+        rewards[-1] += ledger.owed
+        return rewards
+
+    def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:  # noqa: B027
+        """Raise a ValueError if the model cannot work with an env that has these spaces."""
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file that `load_model` reads. The built-in models can."""
+        raise NotImplementedError(f"{type(self).__name__} does not implement save")
+
+
+class AdoptedModel(ReturnModel):
+    """Gives the whole contract to a user's object that has only `fit` and `tracker`."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+        self.say = getattr(inner, "say", 1.0)
+
+    def fit(self, episodes: Episodes) -> AdoptedModel:
+        self.inner.fit(episodes)
+        return self
+
+    def tracker(self) -> Tracker:
+        return self.inner.tracker()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "inner":  # copying looks these up on an empty object
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+
+@dataclass
+class Ledger:
+    """Turns one episode's predictions into rewards, and keeps what is still owed to the agent."""
+
+    say: float
+    prediction: float = 0.0
+    owed: float = 0.0
+
+    def pay(self, prediction: float, reward: float) -> float:
+        """The reward to pay for a step on which the env paid `reward`."""
+        for name, value in (("reward", reward), ("model's prediction", prediction)):
+            if not math.isfinite(value):
+                raise ValueError(f"the {name} is {value}, which is not finite")
+        paid = self.say * (prediction - self.prediction) + (1 - self.say) * reward
+        self.prediction = prediction
+        self.owed += reward - paid
+        return paid

@@ -1,0 +1,104 @@
+"""The one file format: an .npz archive of arrays and a JSON header. Nothing is pickled."""
+
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 4 * 2**30
+FilePath = str | os.PathLike[str]
+Built = TypeVar("Built")
+
+_HEADER = "header"
+_ARRAY = "$array"
+
+
+def write_file(path: FilePath, kind: str, state: dict[str, Any]) -> None:
+    """Save `state` at exactly `path`. A crash on the way leaves an earlier file whole.
+
+    Args:
+        path: Where to write. Missing folders are made.
+        kind: What the file holds, such as "model"; `read_file` checks it.
+        state: Nested dicts and lists of JSON values and numpy arrays.
+    """
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: object) -> object:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+            raise TypeError(f"a {kind} file cannot hold {value!r}")
+        name = f"array_{len(arrays)}"
+        arrays[name] = value
+        return {_ARRAY: name}
+
+    header = {"kind": kind, "version": FORMAT_VERSION, "state": state}
+    text = json.dumps(header, default=set_aside)
+    arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_file(path: FilePath, kind: str, build: Callable[[dict[str, Any]], Built]) -> Built:
+    """Read what `write_file` wrote and return `build(state)`.
+
+    Raises:
+        ValueError: The file is damaged, too large, of another kind, or from a newer release.
+    """
+    arrays = read_arrays(path)
+    try:
+        header = json.loads(
+            arrays[_HEADER].tobytes(),
+            object_hook=lambda item: arrays[item[_ARRAY]] if _ARRAY in item else item,
+        )
+        if header["version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"its format version {header['version']} is newer than this release's "
+                f"({FORMAT_VERSION}); upgrade rudder_gym"
+            )
+        if header["kind"] != kind:
+            raise ValueError(f"it is a {header['kind']} file, not a {kind} file")
+        return build(header["state"])
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from error
+    except (LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged or is not a {kind} file: {error!r}") from error
+
+
+def read_arrays(path: FilePath, limit: int = MAX_UNPACKED_BYTES) -> dict[str, np.ndarray]:
+    """Read every array of an .npz file, refusing pickles and more than `limit` unpacked bytes."""
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                size = sum(member.file_size for member in archive.infolist())
+                if size <= limit:
+                    return {
+                        name.removesuffix(".npy"): _read_member(archive, name)
+                        for name in archive.namelist()
+                    }
+        except Exception as error:  # zipfile, zlib and numpy each fail in several ways
+            raise ValueError(f"{path} is damaged or is not an .npz file: {error!r}") from error
+    raise ValueError(f"{path} unpacks to {size:,} bytes, past the limit of {limit:,}")
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):  # the checksum is tested only once the end is reached
+            raise ValueError(f"{name} is longer than its header says")
+        return array

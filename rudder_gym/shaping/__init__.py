@@ -1,0 +1,1 @@
+"""The reward rules, free of any environment API."""

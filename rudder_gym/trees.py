@@ -1,0 +1,72 @@
+"""Nested observations and actions: dicts and tuples with arrays at the leaves."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+Tree = Any
+Path = tuple[str | int, ...]
+
+
+def stack(steps: Sequence[Tree]) -> Tree:
+    """Turn one tree per step into one tree whose leaves have a leading axis of steps."""
+    first = steps[0] if len(steps) else None
+    if isinstance(first, Mapping):
+        return {key: stack([step[key] for step in steps]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(stack(column) for column in zip(*steps, strict=True))
+    return np.array(steps)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    """Return a tree of the same structure with `function` applied to each leaf."""
+    if isinstance(tree, Mapping):
+        return {key: map_leaves(function, branch) for key, branch in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(map_leaves(function, branch) for branch in tree)
+    return function(tree)
+
+
+def at(tree: Tree, index: Any) -> Tree:
+    """Index every leaf of a stacked tree along its first axis."""
+    return map_leaves(lambda leaf: leaf[index], tree)
+
+
+def snapshot(tree: Tree) -> Tree:
+    """Copy a tree, so that an environment which reuses its arrays cannot change it."""
+    return map_leaves(
+        lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray | list) else leaf, tree
+    )
+
+
+def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield the path and value of each leaf of a tree, or of a Dict or Tuple space."""
+    if isinstance(tree, Mapping | spaces.Dict):
+        for key, branch in tree.items():
+            yield from leaves(branch, (*path, key))
+    elif isinstance(tree, tuple | spaces.Tuple):
+        for index, branch in enumerate(tree):
+            yield from leaves(branch, (*path, index))
+    else:
+        yield path, tree
+
+
+def stacked_leaf(tree: Tree, path: Path, root: str) -> np.ndarray:
+    """Return the leaf of a stacked tree at `path`; errors call the tree `root`."""
+    for key in path:
+        if isinstance(tree, np.ndarray) and isinstance(key, int) and tree.ndim > 1:
+            tree = tuple(tree.swapaxes(0, 1))  # Tuple spaces admit lists and arrays as values
+        try:
+            tree = tree[key]
+        except (KeyError, IndexError, TypeError):
+            raise ValueError(f"{path_name(root, path)} is missing") from None
+    if isinstance(tree, Mapping):
+        raise ValueError(f"{path_name(root, path)} should be an array, not a dict of {list(tree)}")
+    return np.stack(tree, axis=1) if isinstance(tree, tuple) else tree
+
+
+def path_name(root: str, path: Path) -> str:
+    """Name a leaf for people, as in `observation.inventory.log`."""
+    return ".".join(map(str, (root, *path)))

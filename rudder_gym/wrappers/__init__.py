@@ -1,0 +1,1 @@
+"""Thin Gymnasium shells around the reward rules, and observation and action wrappers."""
