@@ -1,0 +1,173 @@
+"""The tasks of the agents benchmark, and how one agent is trained and scored on one of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+import rudder_gym as rg
+from rudder_gym.envs.key_chest import ExactModel
+
+EVALUATION_SEED = 9_000
+
+
+class NoisyReturn(gym.Env):
+    """Pays 0.1 for each action that matches the sign of the first cue, and noise at the end."""
+
+    STEPS, NOISE = 50, 3.0
+    observation_space = spaces.Box(-1, 1, (4,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._step = 0
+        return self._draw_cues(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._step += 1
+        ended = self._step == self.STEPS
+        reward = 0.1 * (action == (self._cues[0] > 0)) + ended * self.np_random.normal(0, self.NOISE)
+        return self._draw_cues(), float(reward), ended, False, {}
+
+    def _draw_cues(self) -> np.ndarray:
+        self._cues = self.np_random.uniform(-1, 1, 4).astype(np.float32)
+        return self._cues
+
+
+@dataclass(frozen=True)
+class Task:
+    """An environment, an agent and a budget. Every arm gets all of these unchanged."""
+
+    env_id: str
+    steps: int
+    arms: tuple[str, ...]
+    algorithm: Any = PPO
+    settings: dict[str, Any] = field(default_factory=dict)
+    seeds: int = 5
+    delay: bool = False
+    recent_steps: int = 0
+    envs: int = 1
+    normalize: bool = False
+    evaluation_episodes: int = 20
+
+    @property
+    def is_key_chest(self) -> bool:
+        return self.env_id.startswith("KeyChest")
+
+    def make(self) -> gym.Env:
+        """The environment with its own rewards."""
+        return NoisyReturn() if self.env_id == "NoisyReturn" else gym.make(self.env_id)
+
+    def observed(self, env: gym.Env) -> gym.Env:
+        """`env` as the agent sees it."""
+        return rg.RecentSteps(env, self.recent_steps) if self.recent_steps else env
+
+
+_LIMITED = ("plain", "ours", "limit")
+_PENDULUM_PPO = {"gamma": 0.9, "learning_rate": 1e-3, "batch_size": 128, "use_sde": True}
+_PENDULUM: dict[str, Any] = {
+    "settings": {**_PENDULUM_PPO, "sde_sample_freq": 4, "n_steps": 512},
+    "envs": 4,
+}
+_MUJOCO: dict[str, Any] = {
+    "arms": (*_LIMITED, "rrd"),
+    "settings": {"n_steps": 256, "batch_size": 128, "policy_kwargs": {"log_std_init": -1.0}},
+    "seeds": 3,
+    "delay": True,
+    "envs": 8,
+    "normalize": True,
+}
+TASKS = {
+    "key-chest-mdp-ppo": Task("KeyChest-MDP-nk3-pl50-v0", 32_000, (*_LIMITED, "hopfield")),
+    "key-chest-mdp-dqn": Task("KeyChest-MDP-nk3-pl50-v0", 24_000, (*_LIMITED, "hopfield"), DQN),
+    "key-chest-pomdp-ppo": Task("KeyChest-POMDP-nk3-pl50-v0", 32_000, _LIMITED, recent_steps=8),
+    "pendulum-ppo": Task("Pendulum-v1", 80_000, _LIMITED, delay=True, **_PENDULUM),
+    "pendulum-sac": Task(
+        "Pendulum-v1",
+        10_000,
+        (*_LIMITED, "rrd", "ircr"),
+        SAC,
+        {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [64, 64]}},
+        seeds=3,
+        delay=True,
+    ),
+    "reacher-ppo": Task("Reacher-v5", 120_000, **_MUJOCO),
+    "half-cheetah-ppo": Task("HalfCheetah-v5", 160_000, evaluation_episodes=5, **_MUJOCO),
+    "cart-pole-dense": Task("CartPole-v1", 30_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4),
+    "pendulum-dense": Task("Pendulum-v1", 80_000, ("plain", "ours"), **_PENDULUM),
+    "noisy-return": Task(
+        "NoisyReturn", 20_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4
+    ),
+}
+
+
+def build_agent(task: Task, arm: str, seed: int, **options: Any) -> tuple[Any, list[Monitor]]:
+    """An untrained agent, and the monitors that record its true returns.
+
+    Args:
+        task: What to train on.
+        arm: "plain", "limit", "ours", "hopfield", "rrd" or "ircr".
+        seed: Seeds the agent, the environments and the model.
+        options: Passed on to the redistribution wrapper.
+    """
+    monitors = [Monitor(task.make()) for _ in range(task.envs)]
+
+    def maker(env: gym.Env) -> Callable[[], gym.Env]:
+        if task.delay and arm != "limit":
+            env = rg.DelayedReward(env)
+        if task.is_key_chest and arm == "limit":
+            env = rg.RewardRedistribution(env, model=ExactModel(env), learn=False)
+        elif task.is_key_chest and arm != "plain":
+            wrapper = rg.HopfieldRedistribution if arm == "hopfield" else rg.RewardRedistribution
+            env = wrapper(env, seed=seed, **options)
+        return lambda: task.observed(env)
+
+    venv: VecEnv = DummyVecEnv([maker(monitor) for monitor in monitors])
+    settings = dict(task.settings)
+    if not task.is_key_chest and arm not in ("plain", "limit"):
+        from rudder_gym import sb3
+
+        if arm == "rrd":  # as published, it pays no remainder
+            options = {"model": rg.AdditiveModel(network="mlp", seed=seed), "preserve_return": False}
+        if arm != "ircr":
+            venv = sb3.VecRedistribution(venv, seed=seed, **options)
+    agent = task.algorithm(
+        "MlpPolicy", VecNormalize(venv) if task.normalize else venv, seed=seed, **settings
+    )
+    return agent, monitors
+
+
+def train(task: str, arm: str, seed: int, steps: int, **options: Any) -> dict[str, Any]:
+    """Train one agent. Returns its training episodes' true returns, and its final true return."""
+    spec = TASKS[task]
+    agent, monitors = build_agent(spec, arm, seed, **options)
+    callback = None
+    if spec.algorithm is SAC and arm not in ("plain", "limit"):
+        from rudder_gym.sb3 import RelabelCallback
+
+        callback = RelabelCallback(method="ircr" if arm == "ircr" else "model")
+    agent.learn(steps, callback=callback)
+    ends = np.concatenate([np.cumsum(m.get_episode_lengths()) * spec.envs for m in monitors])
+    returns = np.concatenate([monitor.get_episode_rewards() for monitor in monitors])
+    order = np.argsort(ends, kind="stable")[: np.count_nonzero(ends <= steps)]
+    return {"ends": ends[order], "returns": returns[order], "final": evaluate(spec, agent)}
+
+
+def evaluate(task: Task, agent: Any | None) -> float:
+    """The mean true return of `agent`, or of random actions, from the same starts for all."""
+    policy = None
+    if agent is not None:
+        normalizer = agent.get_vec_normalize_env()
+
+        def policy(observation: np.ndarray) -> Any:
+            seen = normalizer.normalize_obs(observation) if normalizer else observation
+            return agent.predict(seen, deterministic=not task.is_key_chest)[0]
+
+    env = task.observed(task.make())
+    return float(rg.collect(env, task.evaluation_episodes, policy, EVALUATION_SEED).returns.mean())

@@ -1,0 +1,43 @@
+"""Turns any task into one whose reward comes late."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+class DelayedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Withholds reward, and pays the sum at the episode's end and after each `every` steps.
+
+    The step's own reward is in `info["original_reward"]`.
+
+    Example:
+        >>> import gymnasium as gym, rudder_gym as rg
+        >>> env = rg.DelayedReward(gym.make("CartPole-v1"), every=3)
+        >>> _ = env.reset(seed=0)
+        >>> [env.step(0)[1] for _ in range(4)]
+        [0.0, 0.0, 3.0, 0.0]
+    """
+
+    def __init__(self, env: gym.Env, every: int | None = None) -> None:
+        if every is not None and (not isinstance(every, int | np.integer) or every < 1):
+            raise ValueError(f"every must be None or a whole number from 1 up, got {every!r}")
+        gym.utils.RecordConstructorArgs.__init__(self, every=every)
+        gym.Wrapper.__init__(self, env)
+        self.every = every
+        self._steps, self._withheld = 0, 0.0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._steps, self._withheld = 0, 0.0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        self._withheld += float(reward)
+        paid = 0.0
+        if terminated or truncated or (self.every and self._steps % self.every == 0):
+            paid, self._withheld = self._withheld, 0.0
+        return observation, paid, terminated, truncated, {**info, "original_reward": reward}
