@@ -23,12 +23,13 @@ def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def pool(pictures: np.ndarray) -> np.ndarray:
     """Average pictures, shape (N, ...), over 8 by 8 blocks, keeping channels and dtype."""
-    means = pictures
-    for axis in _spatial_axes(pictures.shape[1:]):
-        size = means.shape[axis + 1]
-        edges = np.linspace(0, size, min(size, POOLED_SIDE) + 1).astype(int)
-        blocks = np.split(means, edges[1:-1], axis=axis + 1)
-        means = np.stack([block.mean(axis + 1, dtype=float) for block in blocks], axis=axis + 1)
+    sums, cells = pictures, np.ones((1,) * pictures.ndim)
+    for axis in (1 + spatial for spatial in _spatial_axes(pictures.shape[1:])):
+        size = pictures.shape[axis]
+        edges = np.arange(min(size, POOLED_SIDE) + 1) * size // min(size, POOLED_SIDE)
+        sums = np.add.reduceat(sums, edges[:-1], axis, dtype=float)
+        cells = cells * np.diff(edges).reshape(-1, *[1] * (pictures.ndim - 1 - axis))
+    means = sums / cells
     return (means if pictures.dtype.kind == "f" else means.round()).astype(pictures.dtype)
 
 

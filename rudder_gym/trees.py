@@ -70,3 +70,14 @@ def stacked_leaf(tree: Tree, path: Path, root: str) -> np.ndarray:
 def path_name(root: str, path: Path) -> str:
     """Name a leaf for people, as in `observation.inventory.log`."""
     return ".".join(map(str, (root, *path)))
+
+
+def from_leaves(space: spaces.Space, values: Mapping[Path, Any], path: Path = ()) -> Tree:
+    """Build a tree with the structure of `space` from its leaves by path."""
+    if isinstance(space, spaces.Dict):
+        return {key: from_leaves(branch, values, (*path, key)) for key, branch in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(from_leaves(branch, values, (*path, i)) for i, branch in enumerate(space))
+    if path not in values:
+        raise ValueError(f"{path_name('entry', path)} is missing")
+    return values[path]

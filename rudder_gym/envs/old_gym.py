@@ -1,0 +1,147 @@
+"""Environments with the old Gym API, such as MineRL's and Crafter's, as Gymnasium environments."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rudder_gym import trees
+from rudder_gym.episodes import ended_in_error
+from rudder_gym.trees import Tree
+
+
+class Enum(spaces.Discrete):
+    """A Discrete space whose values stand for `names`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(len(names))
+        self.names = tuple(map(str, names))
+
+    def index(self, value: Any) -> int:
+        """The number of a name. Numbers pass, and unknown names become "other" if there is one."""
+        value = np.asarray(value).item()
+        name = value.decode() if isinstance(value, bytes) else value
+        if name in self.names:
+            return self.names.index(name)
+        if isinstance(name, str) and "other" in self.names:
+            return self.names.index("other")
+        if name in range(len(self.names)):
+            return int(name)
+        raise ValueError(f"{name!r} is outside the space {self.names}")
+
+
+def from_gym(env: Any) -> gym.Env:
+    """Give an old-Gym environment the Gymnasium API. A Gymnasium env is returned as it is.
+
+    String enums become Discrete spaces with a `names` tuple, and actions may give either the
+    number or the name. Values get their space's dtype. Time-outs and errors become truncations.
+    """
+    if isinstance(env, gym.Env):
+        return env
+    if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "step_wait"):
+        raise TypeError(
+            "this is a vector env: use rudder_gym.sb3.VecRedistribution for SB3's, "
+            "and rudder_gym.VectorRedistribution for Gymnasium's"
+        )
+    if not all(hasattr(env, name) for name in ("reset", "step", "observation_space")):
+        raise TypeError(f"expected an environment, got {env!r}")
+    return OldGymEnv(env)
+
+
+class OldGymEnv(gym.Env):
+    """The result of `from_gym`. The old environment is `gym_env`."""
+
+    metadata = {"render_modes": []}  # noqa: RUF012
+
+    def __init__(self, env: Any) -> None:
+        self.gym_env = env
+        self.observation_space = _convert_space(env.observation_space)
+        self.action_space = _convert_space(env.action_space)
+        limits = (getattr(env, "spec", None), getattr(getattr(env, "unwrapped", env), "task", None))
+        self._step_limit = min(getattr(it, "max_episode_steps", None) or np.inf for it in limits)
+        self._steps = 0
+        self._seeded = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Tree, dict[str, Any]]:
+        seed = None if seed is None else int(seed)
+        super().reset(seed=seed)
+        self._seeded |= seed is not None
+        if self._seeded and hasattr(self.gym_env, "seed"):  # MineRL forgets it after each reset
+            self.gym_env.seed(int(self.np_random.integers(2**31)) if seed is None else seed)
+        self._steps = 0
+        return _convert(self.gym_env.reset(), self.observation_space, "observation"), {}
+
+    def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
+        old_action = _convert(action, self.action_space, "action")
+        observation, reward, done, info = self.gym_env.step(old_action)
+        self._steps += 1
+        cut_off = bool(
+            self._steps >= self._step_limit
+            or info.get("TimeLimit.truncated")
+            or info.get("discount") == 1  # Crafter's way of saying that the player lives
+            or ended_in_error(info)
+        )
+        observation = _convert(observation, self.observation_space, "observation")
+        return observation, float(reward), bool(done) and not cut_off, bool(done) and cut_off, info
+
+    def render(self) -> Any:
+        return self.gym_env.render()
+
+    def close(self) -> None:
+        if hasattr(self.gym_env, "close"):
+            self.gym_env.close()
+
+
+def _convert_space(space: Any) -> gym.Space:
+    # By attributes, because importing gym to name its classes would make it a dependency.
+    if hasattr(space, "spaces"):
+        if isinstance(space.spaces, Mapping):
+            return spaces.Dict([(key, _convert_space(s)) for key, s in space.spaces.items()])
+        return spaces.Tuple(map(_convert_space, space.spaces))
+    if hasattr(space, "low"):
+        low, high = (np.broadcast_to(b, space.shape).astype(space.dtype) for b in (space.low, space.high))
+        return spaces.Box(low, high, tuple(space.shape), space.dtype)
+    if hasattr(space, "nvec"):
+        return spaces.MultiDiscrete(space.nvec)
+    if hasattr(space, "values"):
+        return Enum(space.values)
+    if type(space).__name__ == "MultiBinary":
+        return spaces.MultiBinary(space.n)
+    if hasattr(space, "n"):
+        return spaces.Discrete(space.n, start=getattr(space, "start", getattr(space, "begin", 0)))
+    raise ValueError(f"the space {space!r} is unsupported")
+
+
+def _convert(tree: Tree, space: gym.Space, root: str) -> Tree:
+    """An old observation as Gymnasium wants it, or a Gymnasium action as the old env does."""
+    given = dict(trees.leaves(tree))
+    converted = {}
+    for path, leaf_space in trees.leaves(space):
+        if path not in given:
+            if root == "action":  # MineRL takes a missing entry as its no-op
+                continue
+            raise ValueError(f"{trees.path_name(root, path)} is missing")
+        try:
+            converted[path] = _convert_leaf(given.pop(path), leaf_space, root == "action")
+        except ValueError as error:
+            raise ValueError(f"{trees.path_name(root, path)}: {error}") from None
+    if given and root == "action":
+        raise ValueError(f"{trees.path_name(root, next(iter(given)))} is not in the action space")
+    if root == "action" and isinstance(space, spaces.Dict):
+        space = spaces.Dict({key: space[key] for key in tree})
+    return trees.from_leaves(space, converted)
+
+
+def _convert_leaf(value: Any, space: gym.Space, is_action: bool) -> Any:
+    if isinstance(space, Enum):
+        return space.names[space.index(value)] if is_action else np.int64(space.index(value))
+    if isinstance(space, spaces.Discrete):
+        number = np.asarray(value).item()
+        if is_action and number not in range(space.start, space.start + space.n):
+            raise ValueError(f"{number!r} is outside the space {space}")
+        return int(number) if is_action else np.int64(number)
+    return np.asarray(value, dtype=space.dtype).reshape(space.shape or ())

@@ -1,0 +1,72 @@
+"""The episodes that an online learner remembers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rudder_gym import trees
+from rudder_gym.episodes import Episode
+
+MAX_STEPS = 200_000
+MAX_BYTES = 512 * 2**20
+MIN_EPISODES = 32
+"""This many are kept however long they are: no model learns much from fewer."""
+
+
+class EpisodeBuffer:
+    """Keeps up to `capacity` episodes, within 200,000 steps and 512 MiB.
+
+    To make room it drops the oldest episode on the more crowded side of the midpoint between the
+    lowest and highest return. So an agent that has stopped failing does not forget its failures,
+    and rare successes are not washed out.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.episodes: list[Episode] = []
+        self._sizes: list[tuple[float, int, int]] = []  # return, steps and bytes of each
+
+    def add(self, episode: Episode) -> None:
+        """Remember `episode`, and forget others if there is no room."""
+        leaves = trees.leaves((episode.observations, episode.actions))
+        self.episodes.append(episode)
+        self._sizes.append((episode.total_reward, len(episode), sum(a.nbytes for _, a in leaves)))
+        while True:
+            returns, steps, size = np.array(self._sizes).T
+            too_large = steps.sum() > MAX_STEPS or size.sum() > MAX_BYTES
+            if len(returns) <= min(self.capacity, MIN_EPISODES if too_large else self.capacity):
+                return
+            high = is_high(returns)
+            oldest = int(np.argmax(high == (high.mean() > 0.5)))
+            del self.episodes[oldest], self._sizes[oldest]
+
+
+def is_high(returns: ArrayLike) -> np.ndarray:
+    """Which returns lie above the midpoint between the lowest and the highest."""
+    values = np.asarray(returns)
+    return values > (values.min() + values.max()) / 2
+
+
+def episode_state(episode: Episode) -> dict[str, Any]:
+    """An episode as plain values and arrays, with its leaves listed by path."""
+    return {
+        "observations": [[path, leaf] for path, leaf in trees.leaves(episode.observations)],
+        "actions": [[path, leaf] for path, leaf in trees.leaves(episode.actions)],
+        "rewards": episode.rewards,
+        "truncated": episode.truncated,
+    }
+
+
+def episode_from_state(
+    state: dict[str, Any], observation_space: gym.Space, action_space: gym.Space
+) -> Episode:
+    """The inverse of `episode_state`, for an environment with these spaces."""
+    observations, actions = (
+        trees.from_leaves(space, {tuple(path): leaf for path, leaf in state[name]})
+        for name, space in (("observations", observation_space), ("actions", action_space))
+    )
+    return Episode(observations, actions, state["rewards"], truncated=state["truncated"])

@@ -1,0 +1,176 @@
+"""The redistribution rule that the single, vector and SB3 wrappers share."""
+
+from __future__ import annotations
+
+import multiprocessing
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.episodes import Episode, ended_in_error
+from rudder_gym.models.base import Ledger, ReturnModel, Tracker
+from rudder_gym.models.catalog import as_model
+from rudder_gym.models.encoded import RewardTracker, step_trackers
+from rudder_gym.models.storage import FilePath
+from rudder_gym.shaping.buffer import MAX_STEPS
+from rudder_gym.shaping.learner import Learner
+from rudder_gym.shaping.rule import Transition
+from rudder_gym.shaping.thumbnails import Thumbnails
+from rudder_gym.trees import Tree
+
+_OTHER_SCALE = 10.0
+"""A return this many widths outside the model's range of returns is on another scale."""
+
+
+@dataclass
+class _Running:
+    """An episode under way, with the model version that scores it."""
+
+    tracker: Tracker
+    ledger: Ledger
+    # Observation, action, reward and prediction of each step; None if it is not to be learned from.
+    record: list[tuple[Tree, Tree, float, float]] | None
+    total: float = 0.0
+
+
+class Redistribution:
+    """Pays the differences of a model's predictions. `RewardRedistribution` has the arguments."""
+
+    def __init__(
+        self,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        model: Any = "auto",
+        *,
+        learn: bool = True,
+        preserve_return: bool = True,
+        max_episodes: int = 512,
+        seed: int = 0,
+    ) -> None:
+        given = as_model("auto" if model is None else model, seed)
+        given.check_spaces(observation_space, action_space)
+        self.learn = learn
+        self.preserve_return = preserve_return
+        self.thumbnails = Thumbnails(given, observation_space)
+        self.learner = Learner(given, self.thumbnails.space, action_space, max_episodes, seed)
+        # A user's model does not tell whether it was fitted: only a frozen one is taken to be.
+        self._assume_fitted = not learn
+        self._expected_range = getattr(given, "return_range", None)
+        self._running: dict[int, _Running] = {}
+        self._checked_process = False
+
+    @property
+    def model(self) -> ReturnModel:
+        """The model that will score the next episode."""
+        return self.learner.model
+
+    @property
+    def has_fitted_model(self) -> bool:
+        """Whether `model` may be asked for predictions."""
+        return bool(self.learner.fits or self.model.episodes_fitted or self._assume_fitted)
+
+    def begin(self, slot: int) -> None:
+        """Forget the episode of environment `slot`, if it was not finished."""
+        self._running.pop(slot, None)
+
+    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
+        """The reward to pay for each transition."""
+        episodes = [self._running.get(t.slot) or self._start(t.slot) for t in transitions]
+        predictions = step_trackers(
+            [episode.tracker for episode in episodes],
+            [(t.observation, t.action, t.reward, t.next_observation) for t in transitions],
+        )
+        return [self._pay(*step) for step in zip(episodes, transitions, predictions, strict=True)]
+
+    def _start(self, slot: int) -> _Running:
+        if self.learn and not self._checked_process:
+            self._checked_process = True
+            _warn_in_subprocess()
+        record: list[Any] | None = [] if self.learn else None
+        if self.has_fitted_model:
+            self._running[slot] = _Running(self.model.tracker(), Ledger(self.model.say), record)
+        else:
+            self._running[slot] = _Running(RewardTracker(), Ledger(0.0), record)
+        return self._running[slot]
+
+    def _pay(self, running: _Running, step: Transition, prediction: float) -> float:
+        paid = running.ledger.pay(prediction, step.reward)
+        running.total += step.reward
+        if running.record is not None and len(running.record) == MAX_STEPS:
+            warnings.warn(f"an episode past {MAX_STEPS:,} steps is not learned from", stacklevel=2)
+            running.record = None
+        if running.record is not None:
+            observation = self.thumbnails(step.observation)
+            running.record.append((observation, step.action, step.reward, prediction))
+        if not (step.terminated or step.truncated):
+            return paid
+        del self._running[step.slot]
+        if not ended_in_error(step.info):
+            self._check_scale(running.total)
+            self._learn_from(running, step)
+        return paid + running.ledger.owed * self.preserve_return
+
+    def _learn_from(self, running: _Running, last: Transition) -> None:
+        if not (self.learn and running.record):
+            return
+        observations, actions, rewards, predictions = map(list, zip(*running.record, strict=True))
+        observations.append(self.thumbnails(last.next_observation))
+        episode = Episode(observations, actions, rewards, truncated=not last.terminated)
+        judged = not isinstance(running.tracker, RewardTracker)
+        self.learner.learn(episode, np.array(predictions) if judged else None)
+
+    def _check_scale(self, total: float) -> None:
+        if self._expected_range is None or self.learner.fits:
+            return
+        low, high = self._expected_range
+        if max(total - high, low - total) > _OTHER_SCALE * (high - low):
+            self._expected_range = None
+            warnings.warn(
+                f"the env returned {total:g}, but the model learned returns from {low:g} to "
+                f"{high:g}: they are on another scale. For MineRL, wrap the env in MineRLSuccess",
+                stacklevel=2,
+            )
+
+
+class RedistributionHost:
+    """What every flavour of redistribution wrapper offers its user."""
+
+    rule: Any
+
+    @property
+    def model(self) -> Any:
+        """The current model. While learning, each refit replaces it."""
+        return self.rule.model
+
+    @property
+    def learn(self) -> bool:
+        """Whether finished episodes are learned from. Set it to False to freeze the model."""
+        return bool(self.rule.learn)
+
+    @learn.setter
+    def learn(self, value: bool) -> None:
+        self.rule.learn = value
+
+    def save_learner(self, path: FilePath) -> None:
+        """Write the model, its say, the remembered episodes and the schedule to one file."""
+        self.rule.learner.save(path)
+
+    def load_learner(self, path: FilePath) -> None:
+        """Resume from `save_learner`'s file. Running episodes finish with their old model."""
+        self.rule.learner.load(path)
+
+
+def _warn_in_subprocess() -> None:
+    # Vector envs make their workers daemons. So does Pool, whose workers run whole experiments.
+    process = multiprocessing.current_process()
+    if process.daemon and "PoolWorker" not in process.name:
+        warnings.warn(
+            "a learning redistribution wrapper is running in a subprocess, where it learns alone "
+            "and the parent's model never changes. Wrap the vector env instead, with "
+            "rudder_gym.sb3.VecRedistribution or rudder_gym.VectorRedistribution",
+            stacklevel=2,
+        )

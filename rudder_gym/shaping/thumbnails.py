@@ -1,0 +1,53 @@
+"""Shrinks pictures before they are remembered: an episode of MineRL 1.0 holds 12 GB of them."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rudder_gym import pictures, trees
+from rudder_gym.features import select_entries
+from rudder_gym.models.base import ReturnModel
+from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.trees import Tree
+
+_BLANK = np.zeros((pictures.POOLED_SIDE,) * 2, np.uint8)
+
+
+class Thumbnails:
+    """Pools the pictures that a built-in model reads, as it would itself, and blanks the others.
+
+    A user's own model or feature function may read anything, so it gets whole observations.
+
+    Attributes:
+        space: The space of the shrunk observations.
+    """
+
+    def __init__(self, model: ReturnModel, space: gym.Space) -> None:
+        self.space = space
+        self._is_read: dict[trees.Path, bool] = {}
+        if not isinstance(model, FeatureModel) or model.features is not None:
+            return
+        read = {entry.path for entry in select_entries(space, "observation", model.keys)}
+        leaves = dict(trees.leaves(space))
+        self._is_read = {p: p in read for p, leaf in leaves.items() if pictures.is_picture(leaf)}
+        for path in self._is_read:
+            low, high = (self._shrink(path, bound) for bound in (leaves[path].low, leaves[path].high))
+            leaves[path] = spaces.Box(low, high, dtype=low.dtype.type)
+        self.space = _as_space(trees.from_leaves(space, leaves))
+
+    def __call__(self, observation: Tree) -> Tree:
+        """`observation` with its pictures shrunk."""
+        if not self._is_read:
+            return observation
+        leaves = dict(trees.leaves(observation))
+        leaves.update({path: self._shrink(path, leaves[path]) for path in self._is_read})
+        return trees.from_leaves(self.space, leaves)
+
+    def _shrink(self, path: trees.Path, picture: np.ndarray) -> np.ndarray:
+        return pictures.pool(np.asarray(picture)[None])[0] if self._is_read[path] else _BLANK
+
+
+def _as_space(tree: Tree) -> gym.Space:
+    if isinstance(tree, dict):
+        return spaces.Dict([(key, _as_space(branch)) for key, branch in tree.items()])
+    return spaces.Tuple(map(_as_space, tree)) if isinstance(tree, tuple) else tree

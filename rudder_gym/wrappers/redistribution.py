@@ -1,0 +1,88 @@
+"""Reward redistribution for one environment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from rudder_gym.envs.old_gym import from_gym
+from rudder_gym.features import FeatureFunction
+from rudder_gym.models.catalog import model_class
+from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
+from rudder_gym.wrappers.shell import RuleWrapper
+
+
+class RewardRedistribution(RedistributionHost, RuleWrapper, gym.utils.RecordConstructorArgs):
+    """Moves reward to the steps that earned it. Each episode's rewards keep their sum.
+
+    Args:
+        env: A Gymnasium env, or one with the old Gym API such as MineRL's.
+        model: A model, a saved file, or one of "auto", "hopfield", "additive" and "lstm".
+        learn: Refit the model on finished episodes. The object passed in is never changed.
+        preserve_return: Pay on an episode's last step whatever is left of its return.
+        max_episodes: How many episodes the learner remembers.
+        seed: Seeds a model that is given by name, and torch while a user's model is fitted.
+
+    Example:
+        >>> import gymnasium as gym, rudder_gym as rg
+        >>> env = rg.RewardRedistribution(gym.make("KeyChest-MDP-nk1-pl0-v0"))
+        >>> _ = rg.collect(env, 64)
+        >>> env.model.choice
+        'hopfield'
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        model: Any = "auto",
+        *,
+        learn: bool = True,
+        preserve_return: bool = True,
+        max_episodes: int = 512,
+        seed: int = 0,
+    ) -> None:
+        options: dict[str, Any] = {
+            "model": model,
+            "learn": learn,
+            "preserve_return": preserve_return,
+            "max_episodes": max_episodes,
+            "seed": seed,
+        }
+        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **options)
+        env = from_gym(env)
+        rule = Redistribution(env.observation_space, env.action_space, **options)
+        RuleWrapper.__init__(self, env, rule)
+
+
+class HopfieldRedistribution(RewardRedistribution):
+    """`RewardRedistribution` whose model is a new `HopfieldModel`, unless one is passed.
+
+    Args:
+        env: A Gymnasium env, or one with the old Gym API such as MineRL's.
+        model: A model or a saved file to start from.
+        keys: The observation entries that a new model uses.
+        features: A function from an observation to a vector, instead of `keys`.
+        device: The torch device on which a new model is trained.
+        options: The other arguments of `RewardRedistribution`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        model: Any = None,
+        *,
+        keys: Sequence[str] | None = None,
+        features: FeatureFunction | None = None,
+        device: str | None = None,
+        **options: Any,
+    ) -> None:
+        own: dict[str, Any] = {"keys": keys, "features": features, "device": device}
+        own = {name: value for name, value in own.items() if value is not None}
+        gym.utils.RecordConstructorArgs.__init__(
+            self, _disable_deepcopy=True, model=model, **own, **options
+        )
+        if model is None:
+            model = model_class("hopfield")(seed=options.get("seed", 0), **own)
+        elif own:
+            raise ValueError(f"{', '.join(own)} would set up a new model, but a model was passed")
+        super().__init__(env, model, **options)
