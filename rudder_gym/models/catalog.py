@@ -7,7 +7,7 @@ from typing import Any
 
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.base import AdoptedModel, ReturnModel
-from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.models.encoded import FeatureModel, require_choice
 from rudder_gym.models.storage import FilePath, read_file
 
 # Each name is also the module's, which is imported on demand because it loads torch.
@@ -21,8 +21,7 @@ MODEL_CLASSES = {
 
 def model_class(name: str) -> type[FeatureModel]:
     """The built-in model class called `name`."""
-    if name not in MODEL_CLASSES:
-        raise ValueError(f"unknown model {name!r}; the models are {list(MODEL_CLASSES)}")
+    require_choice("model", name, MODEL_CLASSES)
     return getattr(import_module(f"rudder_gym.models.{name}"), MODEL_CLASSES[name])
 
 

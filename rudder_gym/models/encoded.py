@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
@@ -225,10 +225,22 @@ class FeatureModel(ReturnModel):
             )
         return model
 
-    def _encode(self, episode: Episode) -> EncodedEpisode:
+    def _require_fit(self) -> Fit:
         if self._fitted is None:
             raise ValueError("the model knows nothing yet: fit it on episodes whose returns differ")
-        return _encode(episode, self._fitted.observation, self._fitted.action)
+        return self._fitted
+
+    def _predictor(self) -> Any:
+        return self._require_fit().predictor
+
+    def _encode(self, episode: Episode) -> EncodedEpisode:
+        return _encode(episode, self._require_fit().observation, self._require_fit().action)
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Raise a ValueError that lists `choices` unless `value` is one of them."""
+    if value not in list(choices):
+        raise ValueError(f"unknown {name} {value!r}; choose from {list(choices)}")
 
 
 def all_equal(returns: np.ndarray) -> bool:

@@ -1,0 +1,177 @@
+"""The default Hopfield fit: one memory for the worth of a state, and one for that of an action."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rudder_gym.models.encoded import EncodedEpisode, Predictor
+from rudder_gym.models.hopfield.memory import Memory, Source, equal_rows
+from rudder_gym.models.hopfield.milestones import MilestoneHistory
+from rudder_gym.models.hopfield.retrieval import retrieve
+from rudder_gym.models.hopfield.search import explain_returns
+from rudder_gym.models.hopfield.values import Steps
+from rudder_gym.progress import progress
+
+_ROUNDS = 3
+_VALUE_UPDATES, _ADVANTAGE_UPDATES = 20, 40
+_QUERIES, _STORED = 128, 512
+_LEARNING_RATE = 0.15
+_TRACE_DECAY = 0.7
+_SPARSITY = 0.002
+_ACTION_WEIGHT, _LARGEST_WEIGHT = 2.0, 8.0
+# In weighted units, where the kernel is exp(-distance^2):
+_SAME_PATTERN = 0.25  # stored patterns are rounded to this, so that near-equal ones merge
+_NEGLIGIBLE = 0.2  # a feature that spans less is dropped
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A memory, and the weights that turn a pattern's `columns` into its keys."""
+
+    columns: np.ndarray
+    weights: np.ndarray
+    memory: Memory
+
+    @classmethod
+    def build(
+        cls, patterns: np.ndarray, weights: np.ndarray, values: np.ndarray, steps: Steps, limit: int | None
+    ) -> Head:
+        """Store `values` (N,) under `patterns` (N, P)."""
+        spans = weights * np.ptp(patterns, axis=0)
+        columns = np.flatnonzero(spans >= min(_NEGLIGIBLE, spans.max()))
+        keys = _rounded(patterns[:, columns], weights[columns] / _SAME_PATTERN)
+        keys *= _SAME_PATTERN
+        return cls(columns, weights[columns], Memory.build(keys, values, steps.lengths, limit))
+
+    def queries(self, patterns: np.ndarray) -> np.ndarray:
+        """The state patterns (B, P) as the memory sees them."""
+        return patterns[:, self.columns] * self.weights
+
+    def __call__(self, patterns: np.ndarray) -> np.ndarray:
+        return self.memory.retrieve(self.queries(patterns))
+
+
+@dataclass(frozen=True, eq=False)
+class MilestonePredictor(Predictor):
+    """Predicts the reward paid so far, plus the state's value, plus the action's advantage.
+
+    Attributes:
+        unexplained: The share of the returns' variance that retrieval from an episode's final
+            pattern misses, with that episode left out of the memory.
+    """
+
+    history: MilestoneHistory
+    value: Head
+    advantage: Head
+    unexplained: float
+
+    def start(self) -> np.ndarray:
+        # [reward so far, previous action, previous observation, the history's state]
+        width = (len(self.history.projection) + len(self.history.action_centre)) // 2
+        return np.concatenate([np.zeros(1 + width), self.history.start()])
+
+    def advance(
+        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        end = 1 + actions.shape[1] + observations.shape[1]
+        history = states[:, end:].copy()
+        arrived = np.concatenate([observations, states[:, 1:end]], axis=1)
+        predictions = states[:, 0] + self._to_come(self.history.advance(history, arrived), actions)
+        paid = (states[:, 0] + rewards)[:, None]
+        return np.concatenate([paid, actions, observations, history], axis=1), predictions
+
+    def predict(self, episode: EncodedEpisode) -> np.ndarray:
+        paid = np.append(0.0, np.cumsum(episode.rewards[:-1]))
+        return paid + self._to_come(self.history.patterns([episode], np.float64)[0], episode.actions)
+
+    def sources(self, episode: EncodedEpisode, step: int, count: int) -> list[Source]:
+        """The stored patterns behind the value of the state at `step`."""
+        queries = self.value.queries(self.history.patterns([episode], np.float64)[0])
+        return self.value.memory.sources(queries[step], count)
+
+    def to_state(self) -> dict[str, Any]:
+        heads = [[h.columns, h.weights, h.memory.state()] for h in (self.value, self.advantage)]
+        return {"history": self.history.to_state(), "heads": heads, "unexplained": self.unexplained}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> MilestonePredictor:
+        """The inverse of `to_state`."""
+        value, advantage = (Head(c, w, Memory.from_state(m)) for c, w, m in state["heads"])
+        return cls(MilestoneHistory(**state["history"]), value, advantage, state["unexplained"])
+
+    def _to_come(self, patterns: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self.value(patterns) + self.advantage(np.concatenate([patterns, actions], axis=1))
+
+
+def fit_default(
+    episodes: Sequence[EncodedEpisode], limit: int | None, device: str
+) -> MilestonePredictor:
+    """Fit on `episodes`, keeping at most `limit` patterns in each memory."""
+    history, weights = MilestoneHistory.build(explain_returns(episodes), episodes)
+    patterns, finals = history.patterns(episodes, np.float32)
+    steps, metric = Steps(episodes), _Metric(weights, device)
+
+    def states() -> np.ndarray:
+        return equal_rows(_rounded(patterns, weights))[1]
+
+    # Values tell which features matter, and those tell which steps are the same state.
+    for _ in progress(range(_ROUNDS), "fitting Hopfield-RUDDER"):
+        targets = steps.lambda_returns(steps.values(states()), _TRACE_DECAY)
+        weights = metric.train(patterns, targets, steps.episodes, _VALUE_UPDATES)
+    groups = states()
+    values = steps.values(groups)
+    value = Head.build(patterns, weights, values, steps, limit)
+
+    advantages, actions = steps.advantages(values, groups), [e.actions for e in episodes]
+    patterns = np.concatenate([patterns, np.concatenate(actions)], axis=1)
+    spread = max(1.0, patterns[:, len(weights) :].var(axis=0).sum())
+    first = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
+    # The root keeps the few large advantages from deciding alone what counts as similar.
+    targets = np.sign(advantages) * np.sqrt(np.abs(advantages))
+    weights = _Metric(first, device).train(patterns, targets, steps.episodes, _ADVANTAGE_UPDATES)
+    advantage = Head.build(patterns, weights, advantages, steps, limit)
+    return MilestonePredictor(history, value, advantage, _unexplained(value.queries(finals), episodes))
+
+
+class _Metric:
+    """Learns a weight for each feature, by retrieving each query's target from other episodes."""
+
+    def __init__(self, weights: np.ndarray, device: str) -> None:
+        self._device = device
+        self._logs = torch.tensor(np.log(weights), dtype=torch.float32, device=device)
+        self._optimizer = torch.optim.Adam([self._logs.requires_grad_()], _LEARNING_RATE, (0.8, 0.95))
+
+    def train(
+        self, patterns: np.ndarray, targets: np.ndarray, episodes: np.ndarray, updates: int
+    ) -> np.ndarray:
+        targets = ((targets - targets.mean()) / (targets.std() or 1.0)).astype(np.float32)
+        for rows in torch.randint(len(patterns), (updates, _QUERIES + _STORED)).numpy():
+            batch, wanted, owners = (
+                torch.from_numpy(array[rows]).to(self._device) for array in (patterns, targets, episodes)
+            )
+            weights = self._logs.exp()
+            keys, asked, stored = batch * weights, slice(_QUERIES), slice(_QUERIES, None)
+            found = retrieve(keys[asked], keys[stored], wanted[stored], owners[asked], owners[stored])
+            error = (found - wanted[asked]).square().mean()
+            self._optimizer.zero_grad()
+            ((error + 1e-3).log() + _SPARSITY * weights.log1p().sum()).backward()
+            self._optimizer.step()
+            self._logs.detach().clamp_(max=np.log(_LARGEST_WEIGHT))
+        return self._logs.detach().exp().cpu().numpy().astype(np.float64)
+
+
+def _rounded(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    scaled = patterns * weights.astype(np.float32)
+    return np.rint(scaled, out=scaled)
+
+
+def _unexplained(finals: np.ndarray, episodes: Sequence[EncodedEpisode]) -> float:
+    returns = torch.tensor([episode.total_reward for episode in episodes], dtype=torch.float64)
+    keys, owners = torch.from_numpy(finals), torch.arange(len(episodes))
+    errors = retrieve(keys, keys, returns, owners, owners) - returns
+    return float(errors.square().mean() / returns.var(correction=0))

@@ -1,0 +1,87 @@
+"""Yes-or-no things that happen in a step, found in any encoded observations and actions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rudder_gym.models.encoded import EncodedEpisode
+
+MAX_EVENTS = 20
+_MAX_CANDIDATES = 1024
+_COMMONEST = 0.6
+
+
+def arrivals(episode: EncodedEpisode) -> np.ndarray:
+    """[observation, previous action, previous observation] for each state: (T+1, 2 D + A)."""
+    previous = np.concatenate([episode.actions, episode.observations[:-1]], axis=1)
+    return np.concatenate([episode.observations, np.pad(previous, ((1, 0), (0, 0)))], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """Event e happens where `arrival @ weights[:, e] > thresholds[e]`.
+
+    Attributes:
+        weights: (2 D + A, E).
+        thresholds: (E,).
+    """
+
+    weights: np.ndarray
+    thresholds: np.ndarray
+
+    def __call__(self, arrived: np.ndarray) -> np.ndarray:
+        """Which events happen: (N, 2 D + A) -> (N, E)."""
+        return arrived @ self.weights > self.thresholds
+
+    def __getitem__(self, chosen: np.ndarray) -> Events:
+        return Events(self.weights[:, chosen], self.thresholds[chosen])
+
+
+def propose_events(
+    episodes: Sequence[EncodedEpisode], target: np.ndarray
+) -> tuple[Events, np.ndarray]:
+    """The events most likely to explain `target` (N,), and the prior probability of each."""
+    events, prior = _candidates(episodes)
+    counts = np.array([events(arrivals(episode)).sum(axis=0) for episode in episodes])
+    frequency = counts.sum(axis=0) / sum(len(episode) + 1 for episode in episodes)
+    # What happens all the time is seldom what a task is about.
+    prior = prior * ((frequency > 0) & (frequency < _COMMONEST)) / (frequency + 0.1) ** 2
+    relevance = np.maximum(*(explained_share(c, target) for c in (counts, counts > 0)))
+    # The evidence is capped, so that the many echoes of one cause leave room for another.
+    promise = np.log(prior + 1e-300) + np.minimum(len(target) * relevance / 2, 3 + relevance)
+    chosen = np.argsort(-promise, kind="stable")[: min(MAX_EVENTS, np.count_nonzero(prior))]
+    return events[chosen], prior[chosen] / max(prior.sum(), 1e-300)
+
+
+def explained_share(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The squared correlation of each column (N, K) with `target` (N,); 0 for a constant one."""
+    centred, target = columns - columns.mean(axis=0), target - target.mean()
+    return (target @ centred) ** 2 / ((centred**2).sum(axis=0) * (target @ target) + 1e-30)
+
+
+def _candidates(episodes: Sequence[EncodedEpisode]) -> tuple[Events, np.ndarray]:
+    """Bits that are on or off, levels that rise or fall, and actions taken while a bit is on."""
+    width, actions = episodes[0].observations.shape[1], episodes[0].actions.shape[1]
+    before = width + actions
+    two_valued = np.ones(before, bool)
+    for episode in episodes:
+        two_valued &= np.concatenate(
+            [((a == 0) | (a == 1)).all(axis=0) for a in (episode.observations, episode.actions)]
+        )
+    bits, levels = np.flatnonzero(two_valued[:width]), np.flatnonzero(~two_valued[:width])
+    buttons = width + np.flatnonzero(two_valued[width:])
+    # Each test is (weights by column, threshold, prior weight).
+    tests = [({i: 1}, 0.5, 1.0) for i in (*bits, *buttons)]
+    tests += [({i: sign, before + i: -sign}, 1e-6, 0.5) for i in levels for sign in (1, -1)]
+    tests += [({i: -1}, -0.5, 0.5) for i in bits]
+    if len(tests) + len(bits) * len(buttons) <= _MAX_CANDIDATES:
+        tests += [({before + i: 1, j: 1}, 1.5, 0.05) for i in bits for j in buttons]
+    tests = tests[:_MAX_CANDIDATES]
+    weights = np.zeros((before + width, len(tests)), np.float32)
+    for event, (terms, _, _) in enumerate(tests):
+        weights[list(terms), event] = list(terms.values())
+    thresholds, prior = np.array([test[1:] for test in tests]).reshape(-1, 2).T
+    return Events(weights, thresholds.astype(np.float32)), prior

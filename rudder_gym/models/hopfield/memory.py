@@ -1,0 +1,205 @@
+"""The stored patterns of a fitted Hopfield model, and retrieval from them."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_BLOCK_PAIRS = 2**16  # query-key pairs at a time: their logits fit the processor's cache
+_MIN_BLOCK_QUERIES = 16
+_LOWEST_LOGIT = -60.0  # a weight below e^-60 changes no sum, and underflow in exp is slow
+_DIRECTION_SAMPLE = 256
+
+
+class Source(NamedTuple):
+    """A stored pattern that a prediction drew on.
+
+    Attributes:
+        episode: Index of a training episode in which the pattern occurred.
+        step: The step of that episode.
+        weight: The pattern's share of the prediction; all shares sum to 1.
+        value: What the pattern predicts, in reward units: the mean return of its steps, or with
+            the milestones history the reward still to come.
+        steps: How many training steps it stands for, the named one included.
+    """
+
+    episode: int
+    step: int
+    weight: float
+    value: float
+    steps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """M stored patterns. A query weighs each by ``count * exp(-|query - key|^2)``.
+
+    There is no beta: scale keys and queries by its square root.
+
+    Attributes:
+        keys: (M, D) float64.
+        values: (M,) float64, the mean value of the steps that each pattern stands for.
+        counts: (M,) how many steps each pattern stands for.
+        episodes: (M,) the episode of one of those steps.
+        steps: (M,) its index in that episode.
+    """
+
+    keys: np.ndarray
+    values: np.ndarray
+    counts: np.ndarray
+    episodes: np.ndarray
+    steps: np.ndarray
+
+    def __post_init__(self) -> None:
+        if self.keys.ndim != 2 or len(self.keys) == 0:
+            raise ValueError(f"A memory needs keys of shape (M, D), M > 0; got {self.keys.shape}.")
+        for name in ("values", "counts", "episodes", "steps"):
+            if (shape := getattr(self, name).shape) != (len(self.keys),):
+                raise ValueError(f"A memory of {len(self.keys)} keys has {name} of shape {shape}.")
+        if not (np.isfinite(self.keys).all() and np.isfinite(self.values).all()):
+            raise ValueError("A memory's keys and values must be finite.")
+        if not (self.counts > 0).all():
+            raise ValueError("A memory's counts must be positive.")
+
+    @classmethod
+    def build(
+        cls, keys: np.ndarray, values: np.ndarray, lengths: np.ndarray, limit: int | None = None
+    ) -> Memory:
+        """Store every step of some episodes.
+
+        Equal keys are merged, which changes no prediction. If more than ``limit`` remain, nearby
+        ones are pooled at their mean, which does.
+
+        Args:
+            keys: (N, D), float32, episode after episode.
+            values: (N,), one a step.
+            lengths: (E,) steps in each episode; they sum to N.
+            limit: The most patterns to keep. None keeps retrieval exact.
+        """
+        rows, group = equal_rows(keys)
+        counts = np.bincount(group)
+        totals = np.bincount(group, values)
+        if limit is None or len(rows) <= limit:
+            centres = keys[rows].astype(np.float64)
+        else:
+            clusters = _split_into_clusters(keys, rows, counts, limit)
+            centres = np.empty((len(clusters), keys.shape[1]))
+            cluster_of = np.empty(len(rows), np.int64)
+            nearest = np.empty(len(clusters), np.int64)
+            for index, cluster in enumerate(clusters):
+                centres[index], nearest[index] = cluster.centre, cluster.nearest
+                cluster_of[cluster.members] = index
+            rows, totals = rows[nearest], np.bincount(cluster_of, totals)
+            counts = np.bincount(cluster_of, counts).astype(np.int64)
+        starts = np.cumsum(lengths) - lengths
+        episodes = np.searchsorted(starts, rows, side="right") - 1
+        return cls(centres, totals / counts, counts, episodes, rows - starts[episodes])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def retrieve(self, queries: np.ndarray) -> np.ndarray:
+        """The weighted mean of the values for each query: (Q, D) -> (Q,)."""
+        block = max(_MIN_BLOCK_QUERIES, _BLOCK_PAIRS // len(self))
+        retrieved = np.empty(len(queries))
+        for start in range(0, len(queries), block):
+            sums = self._similarities(queries[start : start + block]) @ self._totals_and_counts.T
+            retrieved[start : start + block] = sums[:, 0] / sums[:, 1]
+        return retrieved
+
+    def sources(self, query: np.ndarray, count: int = 5) -> list[Source]:
+        """The ``count`` patterns with most weight for one query of shape (D,), heaviest first."""
+        if count < 1:
+            raise ValueError(f"count must be at least 1, got {count}.")
+        weights = self._similarities(query[None])[0] * self.counts
+        weights /= weights.sum()
+        columns = (self.episodes, self.steps, weights, self.values, self.counts)
+        heaviest = np.argsort(-weights, kind="stable")[:count]
+        return [Source(*(column[row].item() for column in columns)) for row in heaviest]
+
+    def state(self) -> dict[str, np.ndarray]:
+        """The arrays from which :meth:`from_state` rebuilds this memory."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Memory:
+        """The inverse of :meth:`state`."""
+        return cls(*(np.asarray(state[field.name]) for field in fields(cls)))
+
+    @cached_property
+    def _squared_norms(self) -> np.ndarray:
+        return np.einsum("md,md->m", self.keys, self.keys)
+
+    @cached_property
+    def _totals_and_counts(self) -> np.ndarray:
+        return np.stack([self.values * self.counts, self.counts])
+
+    def _similarities(self, queries: np.ndarray) -> np.ndarray:
+        """``exp(-|query - key|^2)``, scaled so that each query's largest is 1: (Q, M)."""
+        logits = (2.0 * queries) @ self.keys.T
+        logits -= self._squared_norms
+        logits -= logits.max(axis=1, keepdims=True)
+        np.maximum(logits, _LOWEST_LOGIT, out=logits)
+        return np.exp(logits, out=logits)
+
+
+def equal_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each group of equal float32 rows, and each row's group."""
+    # Sorting 64-bit hashes needs no copy of the keys, which can take gigabytes.
+    factors = np.random.default_rng(0).integers(2**64, size=keys.shape[1], dtype=np.uint64)
+    hashes = np.empty(len(keys), np.uint64)
+    block = max(1, _BLOCK_PAIRS // keys.shape[1])
+    for start in range(0, len(keys), block):
+        bits = (keys[start : start + block] + np.float32(0)).view(np.uint32)  # -0 becomes 0
+        hashes[start : start + block] = (bits ^ (bits >> 23)) @ factors
+    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+    return first, group
+
+
+class _Cluster(NamedTuple):
+    members: np.ndarray
+    centre: np.ndarray
+    nearest: int  # the member that is closest to the centre
+    spread: float  # summed squared distance of its steps from the centre
+    far_side: np.ndarray  # which members a split would take away
+
+
+def _split_into_clusters(
+    keys: np.ndarray, rows: np.ndarray, counts: np.ndarray, limit: int
+) -> list[_Cluster]:
+    """Cluster ``keys[rows]`` by halving the cluster with most spread, until there are ``limit``.
+
+    A rare pattern far from the rest, which is what a decisive step often looks like, ends in a
+    cluster of its own. A random sample of the steps would lose it.
+    """
+    weights = counts.astype(keys.dtype)
+
+    def describe(members: np.ndarray) -> _Cluster:
+        offsets, weight = keys.take(rows[members], axis=0), weights[members]
+        origin = offsets[0].copy()  # keeps float32 sums accurate far from zero
+        offsets -= origin
+        shift = weight @ offsets / weight.sum()
+        offsets -= shift
+        distances = np.einsum("nd,nd->n", offsets, offsets)
+        # From the farthest member, one power iteration towards the principal axis.
+        sample = offsets[:: 1 + len(members) // _DIRECTION_SAMPLE]
+        far_side = offsets @ (sample @ offsets[distances.argmax()] @ sample) > 0
+        splits = 0 < np.count_nonzero(far_side) < len(members)
+        spread = float(weight @ distances) if splits else 0.0
+        return _Cluster(members, origin + shift, members[distances.argmin()], spread, far_side)
+
+    def entry(members: np.ndarray) -> tuple[float, int, _Cluster]:
+        cluster = describe(members)
+        return -cluster.spread, int(members[0]), cluster
+
+    heap = [entry(np.arange(len(rows)))]
+    while len(heap) < limit and heap[0][2].spread > 0:
+        widest = heapq.heappop(heap)[2]
+        heapq.heappush(heap, entry(widest.members[widest.far_side]))
+        heapq.heappush(heap, entry(widest.members[~widest.far_side]))
+    return [cluster for _, _, cluster in heap]

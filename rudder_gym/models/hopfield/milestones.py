@@ -1,0 +1,153 @@
+"""The default history: it keeps track of the facts that the search found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rudder_gym.models.encoded import EncodedEpisode
+from rudder_gym.models.hopfield.search import NEVER, Explanation
+
+# The weights that training starts from: a found fact, what leads up to one, and anything else.
+_FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
+_PLAIN_VARIANCE = 4.0
+"""Observations that vary more than this in total start with less weight."""
+
+
+@dataclass(frozen=True, eq=False)
+class MilestoneHistory:
+    """Turns the steps so far into a state pattern.
+
+    A pattern holds the observation; for each milestone whether it was reached and its count; the
+    latest of the milestones' events; the actions summed since then, which places the agent where
+    the observation does not; and running peaks and sums.
+
+    Attributes:
+        projection: From an arrival to E event scores, then P peak inputs, then the sum inputs.
+        thresholds: (E,) the score above which an event happens.
+        milestones: (4, M) their triggers, resets, counted events and needed counts.
+        peaks: P.
+        action_centre: (A,) what is taken off an action before it is summed.
+    """
+
+    projection: np.ndarray
+    thresholds: np.ndarray
+    milestones: np.ndarray
+    peaks: int
+    action_centre: np.ndarray
+
+    @classmethod
+    def build(
+        cls, found: Explanation, episodes: Sequence[EncodedEpisode]
+    ) -> tuple[MilestoneHistory, np.ndarray]:
+        """The history for `found`, and a first weight for each feature of its patterns."""
+        observations = np.concatenate([e.observations[:: 1 + len(e) // 256] for e in episodes])
+        actions = np.concatenate([e.actions[:: 1 + len(e) // 256] for e in episodes])
+        width, unit = observations.shape[1], np.zeros(len(found.events.weights))
+
+        def column(index: int, factor: float) -> np.ndarray:
+            return np.where(np.arange(len(unit)) == index, factor, unit)
+
+        table = np.array(found.milestones, dtype=np.int64).reshape(-1, 4).T
+        used = np.setdiff1d(table[:3], [NEVER])
+        table[:3] = np.where(table[:3] == NEVER, NEVER, np.searchsorted(used, table[:3]))
+        events = found.events[used]
+        peaks = [s for s in found.summaries if s.kind in ("highest", "lowest")]
+        sums = [s.column for s in found.summaries if s.kind == "sum"]
+        totals = np.array([np.append(e.observations.sum(0), e.actions.sum(0)) for e in episodes])
+        inputs = [column(s.column, 1 if s.kind == "highest" else -1) for s in peaks + found.spare]
+        inputs += [column(i, 0.25 / totals[:, i].std()) for i in sums]
+        one_hot = actions.shape[1] > 1 and (actions.sum(axis=1) == 1).all()
+        history = cls(
+            np.column_stack([events.weights.astype(np.float64), *inputs]),
+            events.thresholds.astype(np.float64),
+            table,
+            len(peaks) + len(found.spare),
+            np.full(actions.shape[1], 1 / actions.shape[1]) if one_hot else actions.mean(axis=0),
+        )
+
+        plain = np.full(width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE)))
+        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FACT
+        count, moves = len(found.milestones), actions.shape[1] * bool(found.milestones)
+        weights = np.repeat(
+            [_FACT, _LEAD_UP, _LEAD_UP * 2 / max(2, moves), _FACT, _OTHER / 2, _FACT],
+            [count, 2 * count + len(used), moves, len(peaks), len(found.spare), len(sums)],
+        )
+        return history, np.concatenate([plain, weights])
+
+    def start(self) -> np.ndarray:
+        """The state before the first observation, shape (S,)."""
+        state = np.zeros(self._parts[-1].stop)
+        state[self._parts[4]] = -np.inf
+        return state
+
+    def advance(self, states: np.ndarray, arrived: np.ndarray) -> np.ndarray:
+        """Update `states` (B, S) in place with `arrivals` (B, 2 D + A), and return the patterns."""
+        width = (arrived.shape[1] - len(self.action_centre)) // 2
+        if not states.shape[1]:
+            return arrived[:, :width]
+        reached, counts, latest, moved, peaks, sums = (states[:, part] for part in self._parts)
+        inputs = arrived @ self.projection
+        pattern = [arrived[:, :width]]
+        if events := len(self.thresholds):
+            trigger, reset, counted, needed = self.milestones
+            happened = inputs[:, :events] > self.thresholds
+            counts += happened[:, counted]
+            counts[happened[:, reset] & (reset != NEVER)] = 0
+            ready = counts >= needed
+            reached[ready & happened[:, trigger]] = 1
+            action = arrived[:, width:-width]
+            # An episode's first arrival has no action: all of its columns are zero.
+            moved += (action - self.action_centre) * action.any(axis=1, keepdims=True)
+            marked = happened.any(axis=1)
+            latest[marked], moved[marked] = happened[marked], 0
+            pattern += [reached, np.minimum(counts / needed, 1), ready, latest, np.arcsinh(2 * moved) / 2]
+        if inputs.shape[1] > events:
+            np.maximum(peaks, inputs[:, events : events + self.peaks], out=peaks)
+            sums += inputs[:, events + self.peaks :]
+            pattern += [peaks, sums]
+        return np.concatenate(pattern, axis=1)
+
+    def patterns(self, episodes: Sequence[EncodedEpisode], dtype: type) -> tuple[np.ndarray, np.ndarray]:
+        """The pattern before each step, episode after episode, and each episode's final one."""
+        lengths = np.array([len(episode) for episode in episodes])
+        observations = np.concatenate([episode.observations for episode in episodes])
+        if not self._parts[-1].stop:
+            patterns = observations
+        else:
+            actions = np.concatenate([np.pad(e.actions, ((1, 0), (0, 0))) for e in episodes])
+            patterns = self._run(observations, actions, lengths + 1, dtype)
+        finals = np.cumsum(lengths + 1) - 1
+        return np.delete(patterns, finals, axis=0), patterns[finals]
+
+    def to_state(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _run(self, observations: np.ndarray, actions: np.ndarray, sizes: np.ndarray, dtype: type) -> np.ndarray:
+        # Longest first, so that the episodes still running are always the first few.
+        order = np.argsort(-sizes, kind="stable")
+        starts = (np.cumsum(sizes) - sizes)[order]
+        running = np.searchsorted(-sizes[order], -np.arange(sizes.max()))
+        states = np.tile(self.start(), (len(sizes), 1))
+        patterns = np.empty((0, 0))
+        for t, count in enumerate(running):
+            rows = starts[:count] + t
+            arrived = np.hstack([observations[rows], actions[rows], observations[rows - 1] * bool(t)])
+            pattern = self.advance(states[:count], arrived)
+            if not t:
+                patterns = np.empty((len(observations), pattern.shape[1]), dtype)
+            patterns[rows] = pattern
+        return patterns
+
+    @cached_property
+    def _parts(self) -> list[slice]:
+        count, events = self.milestones.shape[1], len(self.thresholds)
+        sums = self.projection.shape[1] - events - self.peaks
+        sizes = [0, count, count, events, len(self.action_centre) * bool(count), self.peaks, sums]
+        return [slice(*edges) for edges in pairwise(np.cumsum(sizes).tolist())]

@@ -1,0 +1,153 @@
+"""Finds the few facts about an episode that explain its return.
+
+A fact is a feature's last, highest, lowest or summed value, or a milestone. Facts are added
+greedily while the likelihood they gain exceeds the cost of naming them, both in nats.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rudder_gym.models.encoded import EncodedEpisode
+from rudder_gym.models.hopfield.events import Events, arrivals, explained_share, propose_events
+
+MAX_COUNT = 8
+NEVER = -1
+_MAX_FACTS = 6
+_MAX_EPISODES = 256
+_EXACT = 1e-3
+"""The unexplained share of variance that counts as none. It bounds an exact fit's likelihood."""
+
+_KIND_COSTS = {"last": 1.5, "highest": 2.0, "lowest": 3.0, "sum": 3.0}
+_SPARE_PEAKS = 16
+_WELL_EXPLAINED = 0.05
+
+
+class Milestone(NamedTuple):
+    """Event `trigger` happened when `counted` had happened `needed` times since `reset` last did."""
+
+    trigger: int
+    reset: int
+    counted: int
+    needed: int
+
+
+class Summary(NamedTuple):
+    """The "last", "highest", "lowest" or "sum" of one column of [observation, action]."""
+
+    kind: str
+    column: int
+
+
+class Explanation(NamedTuple):
+    """What the search found. `spare` are peaks worth keeping because the facts leave much open."""
+
+    events: Events
+    milestones: list[Milestone]
+    summaries: list[Summary]
+    spare: list[Summary]
+
+
+def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
+    """Search `episodes`, whose returns differ."""
+    episodes, target = _sample_and_target(episodes)
+    values = np.array([_summarise(episode) for episode in episodes])
+    width = values.shape[2]
+    summaries = [Summary(kind, column) for kind in _KIND_COSTS for column in range(width)]
+    columns = values.reshape(len(values), -1)
+    costs = np.repeat(list(_KIND_COSTS.values()), width) + np.log(width)
+    chosen, unexplained = _select(columns, costs, target)
+    events = Events(np.zeros((width + episodes[0].observations.shape[1], 0)), np.zeros(0))
+    milestones: list[Milestone] = []
+    if len(chosen) > 1 or unexplained > _EXACT:
+        events, prior = propose_events(episodes, target)
+        reached, milestone_costs = _milestones_reached(episodes, events), _milestone_costs(prior)
+        chosen, unexplained = _select(
+            np.concatenate([columns, reached], axis=1, dtype=np.float32),
+            np.concatenate([costs, milestone_costs.ravel()]),
+            target,
+        )
+        for index in (i - len(summaries) for i in chosen if i >= len(summaries)):
+            trigger, reset, counted, extra = map(int, np.unravel_index(index, milestone_costs.shape))
+            milestones.append(Milestone(trigger, reset + NEVER, counted, extra + 1))
+    found = [summaries[index] for index in chosen if index < len(summaries)]
+    spare: list[Summary] = []
+    if unexplained > _WELL_EXPLAINED:
+        ranked = np.argsort(-explained_share(columns, target), kind="stable")
+        varied = (summaries[i] for i in ranked if np.ptp(columns[:, i]) and i not in chosen)
+        spare = [s for s in varied if s.kind in ("highest", "lowest")][:_SPARE_PEAKS]
+    return Explanation(events, milestones, found, spare)
+
+
+def _sample_and_target(
+    episodes: Sequence[EncodedEpisode],
+) -> tuple[list[EncodedEpisode], np.ndarray]:
+    returns = np.array([episode.total_reward for episode in episodes])
+    last_rewards = np.array([episode.rewards[-1] for episode in episodes])
+    # Rewards that came earlier would only blur the search for what earned the last one.
+    target = last_rewards if last_rewards.std() > 0.1 * returns.std() else returns
+    order = np.argsort(target, kind="stable")
+    if len(order) > _MAX_EPISODES:  # both extremes, so that a rare outcome is not lost
+        order = np.concatenate([order[: _MAX_EPISODES // 2], order[-_MAX_EPISODES // 2 :]])
+    return [episodes[i] for i in order], (target[order] - target.mean()) / target.std()
+
+
+def _summarise(episode: EncodedEpisode) -> np.ndarray:
+    """Each kind of summary of each column: (4, D + A)."""
+    parts = (episode.observations, episode.actions)
+    return np.hstack([[a[-1], a.max(axis=0), a.min(axis=0), a.sum(axis=0)] for a in parts])
+
+
+def _milestones_reached(episodes: Sequence[EncodedEpisode], events: Events) -> np.ndarray:
+    """Whether each episode reached each milestone, in the order of `_milestone_costs`."""
+    count = len(events.thresholds)
+    best = np.zeros((len(episodes), count, count + 1, count), np.uint8)
+    for index, episode in enumerate(episodes):
+        happened = events(arrivals(episode))
+        happened = np.pad(happened[happened.any(axis=1)], ((1, 0), (0, 0)))
+        totals = np.cumsum(happened, axis=0, dtype=np.int32)
+        resets = np.pad(happened, ((0, 0), (1, 0))) * np.arange(len(happened))[:, None]
+        since_reset = totals[:, None] - totals[np.maximum.accumulate(resets)]
+        since_reset = np.minimum(since_reset, MAX_COUNT).astype(np.uint8)
+        for trigger in range(count):
+            best[index, trigger] = since_reset[happened[:, trigger]].max(axis=0, initial=0)
+    return (best[..., None] > np.arange(MAX_COUNT, dtype=np.uint8)).reshape(len(episodes), -1)
+
+
+def _milestone_costs(prior: np.ndarray) -> np.ndarray:
+    """The cost of naming each milestone: (trigger, reset + 1, counted, needed - 1)."""
+    cost = -np.log(prior)
+    reset = np.append(0.0, cost + 0.5)
+    counted = np.where(np.eye(len(cost), dtype=bool), 0.5, cost)
+    events = 1 + cost[:, None, None] + reset[None, :, None] + counted[:, None, :]
+    return events[..., None] + np.log(np.arange(1, MAX_COUNT + 1))
+
+
+def _select(columns: np.ndarray, costs: np.ndarray, target: np.ndarray) -> tuple[list[int], float]:
+    """Forward regression: the chosen columns, and the share of variance they leave unexplained."""
+    columns = columns - columns.mean(axis=0)
+    norms = np.einsum("nk,nk->k", columns, columns)
+    smallest = 1e-4 * norms + 1e-9  # less than this is rounding left by the projections
+    residual = (target - target.mean()).astype(columns.dtype)
+    residual /= np.linalg.norm(residual)
+    basis = np.zeros((0, len(target)), columns.dtype)
+    chosen: list[int] = []
+    left = 1.0
+    while left > _EXACT and len(chosen) < _MAX_FACTS:
+        explained = (residual @ columns) ** 2 / np.maximum(norms, smallest) * (norms > smallest)
+        freedom = len(target) - 2 - len(chosen)
+        scores = freedom / 2 * np.log(left / np.maximum(left - explained, _EXACT)) - costs
+        best = int(scores.argmax())
+        if scores[best] <= 0:
+            break
+        direction = columns[:, best] - basis.T @ (basis @ columns[:, best])
+        direction /= np.linalg.norm(direction)
+        basis = np.vstack([basis, direction])
+        norms = norms - (direction @ columns) ** 2
+        residual = residual - direction * (direction @ residual)
+        left = float(residual @ residual)
+        chosen.append(best)
+    return chosen, left
