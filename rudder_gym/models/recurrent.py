@@ -12,6 +12,7 @@ from torch import nn
 
 from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.history import step_features
+from rudder_gym.models.torch_state import isolated_torch
 
 
 def episode_features(episode: EncodedEpisode, deltas: bool) -> np.ndarray:
@@ -34,7 +35,7 @@ class FrozenNetwork:
     It runs on the CPU in float64, so that a batch and a single step give the same numbers.
 
     Attributes:
-        network: Has a `state_size`.
+        network: Has a `state_size`, and keeps its constructor's `arguments`.
         width: The number of observation features.
         deltas: Whether its features include the observation's change.
     """
@@ -65,15 +66,19 @@ class FrozenNetwork:
         features = episode_features(episode, self.deltas)
         return self._run(features[None], np.zeros((1, self.network.state_size)))[0][0]
 
-    def weights(self) -> dict[str, np.ndarray]:
-        """The network's parameters, which were trained in float32."""
-        return {name: value.float().numpy() for name, value in self.network.state_dict().items()}
+    def to_state(self) -> dict[str, Any]:
+        """The network's arguments and its parameters, which were trained in float32."""
+        weights = {name: value.float().numpy() for name, value in self.network.state_dict().items()}
+        return {"network": self.network.arguments, "weights": weights, "features": [self.width, self.deltas]}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], network_class: type[nn.Module]) -> FrozenNetwork:
+        """The inverse of `to_state`."""
+        with isolated_torch(0):
+            network = network_class(*state["network"])
+            network.load_state_dict({k: torch.from_numpy(v) for k, v in state["weights"].items()})
+            return cls(network, *state["features"])
 
     def _run(self, features: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         outputs, after = self.network(torch.from_numpy(features).double(), torch.from_numpy(states))
         return outputs.numpy(), after.numpy()
-
-
-def load_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> None:
-    """The inverse of `FrozenNetwork.weights`."""
-    network.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})

@@ -17,6 +17,7 @@ from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.hopfield.values import Steps
 from rudder_gym.progress import progress
 
+MEMORY = 512
 _ROUNDS = 3
 _VALUE_UPDATES, _ADVANTAGE_UPDATES = 20, 40
 _QUERIES, _STORED = 128, 512
@@ -109,7 +110,7 @@ class MilestonePredictor(Predictor):
 
 
 def fit_default(
-    episodes: Sequence[EncodedEpisode], limit: int | None, device: str
+    episodes: Sequence[EncodedEpisode], device: str, limit: int | None = MEMORY
 ) -> MilestonePredictor:
     """Fit on `episodes`, keeping at most `limit` patterns in each memory."""
     history, weights = MilestoneHistory.build(explain_returns(episodes), episodes)

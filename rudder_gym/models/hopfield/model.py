@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from rudder_gym.episodes import Episode
 from rudder_gym.models.encoded import EncodedEpisode, FeatureModel, Predictor, require_choice
 from rudder_gym.models.history import HISTORIES
-from rudder_gym.models.hopfield.default import MilestonePredictor, fit_default
+from rudder_gym.models.hopfield.default import MEMORY, MilestonePredictor, fit_default
 from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.hopfield.paper import MAPPINGS, PaperPredictor, Protocol, Trainer
 
 MILESTONES = "milestones"
-_MILESTONE_MEMORY = 512
 
 
 class Preset(NamedTuple):
@@ -88,7 +87,7 @@ class HopfieldModel(FeatureModel):
 
     def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
         if self.history == MILESTONES:
-            return fit_default(episodes, None if self.exact else _MILESTONE_MEMORY, self.device)
+            return fit_default(episodes, self.device, None if self.exact else MEMORY)
         protocol, _, memory = PRESETS[self.preset or "quick"]
         if self.updates is not None:
             protocol = protocol._replace(updates=self.updates)

@@ -18,10 +18,8 @@ from rudder_gym.models.hopfield.retrieval import retrieve
 from rudder_gym.models.recurrent import (
     FrozenNetwork,
     episode_features,
-    load_weights,
     standardised_returns,
 )
-from rudder_gym.models.torch_state import isolated_torch
 from rudder_gym.progress import progress
 
 MAPPINGS = ("none", "weights", "linear", "mlp")
@@ -111,20 +109,12 @@ class PaperPredictor(Predictor):
         return self.memory.sources(self.frozen.outputs(episode)[step], count)
 
     def to_state(self) -> dict[str, Any]:
-        return {
-            "network": self.frozen.network.arguments,
-            "weights": self.frozen.weights(),
-            "features": [self.frozen.width, self.frozen.deltas],
-            "memory": self.memory.state(),
-        }
+        return {**self.frozen.to_state(), "memory": self.memory.state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> PaperPredictor:
         """The inverse of `to_state`."""
-        with isolated_torch(0):
-            network = KeyNetwork(*state["network"])
-            load_weights(network, state["weights"])
-            return cls(FrozenNetwork(network, *state["features"]), Memory.from_state(state["memory"]))
+        return cls(FrozenNetwork.from_state(state, KeyNetwork), Memory.from_state(state["memory"]))
 
 
 class Trainer:

@@ -1,0 +1,166 @@
+"""LSTM-RUDDER (Arjona-Medina et al. 2019), the baseline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rudder_gym.models.encoded import EncodedEpisode, FeatureModel, Predictor, require_choice
+from rudder_gym.models.history import History, signed_columns
+from rudder_gym.models.recurrent import (
+    FrozenNetwork,
+    episode_features,
+    standardised_returns,
+)
+from rudder_gym.progress import progress
+
+CELLS = 16
+LOOK_AHEAD = 10
+_SIDE_LOSSES = 0.1
+# Updates, learning rate, episodes in an update.
+PRESETS = {"quick": (300, 1e-2, 16), "paper": (10_000, 1e-3, 4)}
+
+
+class _Cells(torch.autograd.Function):
+    """c_t = c_{t-1} + sigmoid(c_{t-1} R + b) z_t, for inputs z of shape (T, B, C).
+
+    Both passes loop in numpy, which for so few cells is several times faster than autograd.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, first: Tensor, recurrent: Tensor, bias: Tensor) -> Tensor:
+        z, start, r, b = (part.detach().cpu().numpy() for part in (inputs, first, recurrent, bias))
+        cells, gates = np.empty((len(z) + 1, *start.shape), z.dtype), np.empty(z.shape, z.dtype)
+        cells[0], half_z, half_r, half_b = start, z / 2, r / 2, b / 2
+        for t, gate in enumerate(gates):  # 2 sigmoid(x) = 1 + tanh(x / 2), which cannot overflow
+            np.tanh(cells[t] @ half_r + half_b, out=gate)
+            gate += 1
+            np.add(cells[t], gate * half_z[t], out=cells[t + 1])
+        ctx.arrays = z, r, cells, gates / 2
+        return torch.from_numpy(cells[1:]).to(inputs.device)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, ...]:
+        z, r, cells, gates = ctx.arrays
+        total, slopes = upstream.cpu().numpy().copy(), z * gates * (1 - gates)
+        carried = np.zeros_like(cells[0])
+        for t in reversed(range(len(z))):
+            total[t] += carried
+            carried = total[t] + (total[t] * slopes[t]) @ r.T
+        at_gate = (total * slopes).reshape(-1, len(r))
+        grads = total * gates, carried, cells[:-1].reshape(-1, len(r)).T @ at_gate, at_gate.sum(0)
+        return tuple(torch.from_numpy(grad).to(upstream.device) for grad in grads)
+
+
+class RudderNetwork(nn.Module):
+    """Cells with no forget or output gate, and two heads: the return, and the first's future."""
+
+    def __init__(self, history: str, width: int, signed: np.ndarray) -> None:
+        super().__init__()
+        self.arguments = [history, width, signed]
+        self.history = History(history, width, signed)
+        self.state_size = self.history.state_size + CELLS
+        self.cell_input = nn.Linear(self.history.pattern_size, CELLS)
+        self.recurrent = nn.Parameter(0.1 * torch.randn(CELLS, CELLS))
+        self.gate_bias = nn.Parameter(torch.randn(CELLS) * 0.1 - 3)
+        self.heads = nn.Linear(CELLS, 2)
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        patterns, remembered = self.history(features, state[:, :-CELLS])
+        inputs = self.cell_input(patterns).tanh().transpose(0, 1)
+        cells = _Cells.apply(inputs, state[:, -CELLS:], self.recurrent, self.gate_bias)
+        return self.heads(cells).transpose(0, 1), torch.cat([remembered, cells[-1]], dim=1)
+
+
+def rudder_loss(outputs: Tensor, targets: Tensor, lengths: Tensor) -> Tensor:
+    """L_m + 0.1 (L_c + L_e) for `outputs` (B, T, 2), padded beyond `lengths` (B,)."""
+    main, ahead = outputs.unbind(dim=2)
+    steps, last = torch.arange(main.shape[1], device=main.device), lengths[:, None] - 1
+    errors = (main - targets[:, None]).square()
+    future = main.detach().gather(1, torch.minimum(steps + LOOK_AHEAD, last))
+    side = ((errors + (ahead - future).square()) * (steps <= last)).sum(dim=1) / lengths
+    return errors.gather(1, last).mean() + _SIDE_LOSSES * side.mean()
+
+
+@dataclass(frozen=True, eq=False)
+class _LSTMPredictor(Predictor):
+    frozen: FrozenNetwork
+    mean: float
+    deviation: float
+
+    def start(self) -> np.ndarray:
+        return self.frozen.start()
+
+    def advance(
+        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        states, outputs = self.frozen.advance(states, observations, actions)
+        return states, self.mean + self.deviation * outputs[:, 0]
+
+    def predict(self, episode: EncodedEpisode) -> np.ndarray:
+        return self.mean + self.deviation * self.frozen.outputs(episode)[:, 0]
+
+    def to_state(self) -> dict[str, Any]:
+        return {**self.frozen.to_state(), "scale": [self.mean, self.deviation]}
+
+
+class LSTMModel(FeatureModel):
+    """Predicts the return at every step with RUDDER's LSTM of 16 cells.
+
+    Its inputs are the observation, the observation's change and the action.
+
+    Args:
+        history: "none", or "reset-max" to add that history to the inputs.
+        preset: "quick" (300 updates of 16 episodes at 0.01), or "paper" (10,000 of 4 at 0.001).
+        updates: Replaces the preset's number of Adam updates.
+        learning_rate: Replaces the preset's.
+        options: `keys`, `features`, `seed` and `device`, as for every built-in model.
+    """
+
+    name = "lstm"
+
+    def __init__(
+        self,
+        *,
+        history: str = "none",
+        preset: str = "quick",
+        updates: int | None = None,
+        learning_rate: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        require_choice("history", history, ("none", "reset-max"))
+        require_choice("preset", preset, PRESETS)
+        self.history, self.preset = history, preset
+        self.updates = PRESETS[preset][0] if updates is None else updates
+        self.learning_rate = PRESETS[preset][1] if learning_rate is None else learning_rate
+
+    def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
+        arrays = [episode_features(episode, deltas=True) for episode in episodes]
+        features = [torch.from_numpy(array).to(self.device) for array in arrays]
+        returns, mean, deviation = standardised_returns(episodes)
+        targets = torch.tensor(returns, dtype=torch.float32, device=self.device)
+        lengths = torch.tensor([len(episode) for episode in episodes], device=self.device)
+        network = RudderNetwork(self.history, arrays[0].shape[1], signed_columns(arrays))
+        network.to(self.device)
+        optimizer = torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
+        for _ in progress(range(self.updates), "fitting LSTM-RUDDER"):
+            batch = torch.randperm(len(episodes))[: PRESETS[self.preset][2]]
+            inputs = nn.utils.rnn.pad_sequence([features[i] for i in batch.tolist()], True)
+            outputs, _ = network(inputs, inputs.new_zeros(len(batch), network.state_size))
+            optimizer.zero_grad()
+            rudder_loss(outputs, targets[batch], lengths[batch]).backward()
+            nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+            optimizer.step()
+        width = episodes[0].observations.shape[1]
+        return _LSTMPredictor(FrozenNetwork(network, width, deltas=True), mean, deviation)
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("history", "preset", "updates", "learning_rate")}
+
+    def _load_predictor(self, state: dict[str, Any]) -> Predictor:
+        return _LSTMPredictor(FrozenNetwork.from_state(state, RudderNetwork), *state["scale"])
