@@ -22,7 +22,7 @@ CELLS = 16
 LOOK_AHEAD = 10
 _SIDE_LOSSES = 0.1
 # Updates, learning rate, episodes in an update.
-PRESETS = {"quick": (300, 1e-2, 16), "paper": (10_000, 1e-3, 4)}
+PRESETS = {"quick": (1000, 0.02, 16), "paper": (10_000, 1e-3, 4)}
 
 
 class _Cells(torch.autograd.Function):
@@ -115,7 +115,7 @@ class LSTMModel(FeatureModel):
 
     Args:
         history: "none", or "reset-max" to add that history to the inputs.
-        preset: "quick" (300 updates of 16 episodes at 0.01), or "paper" (10,000 of 4 at 0.001).
+        preset: "quick" (1,000 updates of 16 episodes at 0.02), or "paper" (10,000 of 4 at 0.001).
         updates: Replaces the preset's number of Adam updates.
         learning_rate: Replaces the preset's.
         options: `keys`, `features`, `seed` and `device`, as for every built-in model.

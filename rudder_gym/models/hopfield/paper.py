@@ -28,6 +28,7 @@ PIECE_STEPS = 512
 
 _LINEAR_SIZE, _MLP_SIZE = 16, 128
 _BETA = 8.0  # divided by the root of the key's length
+_MAPPING_RATE = 0.003  # the layers of a mapping bear less than gates and weights do
 _REFRESH_UPDATES = 34
 _BLOCK_NUMBERS = 2**21
 
@@ -147,8 +148,8 @@ class Trainer:
 
     def fit(self, limit: int | None) -> PaperPredictor:
         """Train, and store every step in a memory of at most `limit` patterns."""
-        if parameters := list(self.network.parameters()):
-            optimizer = torch.optim.Adam(parameters, self._protocol.learning_rate, fused=True)
+        if list(self.network.parameters()):
+            optimizer = self._optimizer()
             for update in progress(range(self._protocol.updates), "fitting Hopfield-RUDDER"):
                 if update % _REFRESH_UPDATES == 0 and self._ranks.any():
                     self._sweep()
@@ -178,6 +179,14 @@ class Trainer:
         wanted, values = self._tensor(self._targets[owners]).split(sizes)
         left_out = self._tensor(owners).split(sizes) if shared else ()
         return (retrieve(queries, keys, values, *left_out) - wanted).square().mean()
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        rate, mapping = self._protocol.learning_rate, set(self.network.mapping.parameters())
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self.network.parameters() if p not in mapping], "lr": rate},
+            {"params": list(self.network.mapping.parameters()), "lr": min(rate, _MAPPING_RATE)},
+        ]
+        return torch.optim.Adam(groups, fused=True)
 
     def _draw_pieces(self) -> tuple[np.ndarray, np.ndarray]:
         most, count = self._protocol.pieces, self._protocol.query_episodes

@@ -1,0 +1,132 @@
+"""The key-chest comparison of Widrich et al. (2021), with our default as a 17th column.
+
+python -m benchmarks.key_chest                       # the quick grid, its table and figures
+python -m benchmarks.key_chest --preset paper --envs POMDP-nk1-pl0 --sizes 32 --columns ...
+python -m benchmarks.key_chest --preset robustness   # 20 seeds, and other corridors
+"""
+
+import argparse
+import time
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import rudder_gym as rg
+from benchmarks.runner import RESULTS, RUNS, Row, add_runner_arguments, run_cells, write_csv
+from rudder_gym.envs.key_chest import sample_episodes
+
+ENVS = [name.removeprefix("KeyChest-").removesuffix("-v0") for name in rg.envs.KEY_CHEST_IDS]
+HISTORIES = ("reset-max", "lstm-full", "lstm-sparse", "max", "sum", "none")
+PAPER_COLUMNS = [
+    *(f"hopfield/{history}/{mapping}" for history in HISTORIES for mapping in ("linear", "none")),
+    *(f"lstm/{history}/{rate}" for history in ("reset-max", "none") for rate in ("1e-4", "1e-3")),
+]
+DEFAULT = "default"
+SIZES = (8, 32, 128, 512)
+FOLDS = {"quick": 3, "paper": 10}
+TEST_EPISODES = 64
+# The quick preset gives the LSTM a 25th of the paper's updates, at 25 times its learning rates.
+QUICK_LSTM_SHARE = 25
+
+# Constructor arguments, each with a horizon at which random play succeeds about a third of the time.
+CORRIDORS: dict[str, dict[str, Any]] = {
+    "7 cells, 2 keys, loss 25%": {"length": 7, "keys": 2, "loss_probability": 0.25, "horizon": 35},
+    "13 cells, 1 key": {"length": 13, "keys": 1, "loss_probability": 0.0, "horizon": 70},
+    "13 cells, 2 keys, loss 30%": {"length": 13, "keys": 2, "loss_probability": 0.3, "horizon": 170},
+    "9 cells, 5 keys": {"keys": 5, "loss_probability": 0.0, "horizon": 65},
+    "11 cells, key 9, chest 1": {
+        "length": 11,
+        "key_position": 9,
+        "chest_position": 1,
+        "keys": 2,
+        "loss_probability": 0.1,
+        "horizon": 110,
+    },
+}
+
+
+def make_model(column: str, preset: str, seed: int) -> Any:
+    """The unfitted model of one column."""
+    if column == DEFAULT:
+        return rg.HopfieldModel(seed=seed)
+    family, history, last = column.split("/")
+    if family == "hopfield":
+        return rg.HopfieldModel(history=history, mapping=last, preset=preset, seed=seed)
+    share = QUICK_LSTM_SHARE if preset == "quick" else 1
+    budget = {"updates": 10_000 // share, "learning_rate": float(last) * share}
+    return rg.LSTMModel(history=history, preset=preset, seed=seed, **budget)
+
+
+@lru_cache(maxsize=1)
+def _fold(env: str, corridor: str, size: int, fold: int) -> tuple[gym.Env, Any, Any]:
+    made = gym.make(f"KeyChest-{env}-v0", **CORRIDORS.get(corridor, {}))
+    seeds = np.random.SeedSequence([zlib.crc32(f"{env}{corridor}".encode()), size, fold])
+    train, test = (
+        sample_episodes(made, count, balanced=True, seed=int(seed))
+        for count, seed in zip((size, TEST_EPISODES), seeds.generate_state(2), strict=True)
+    )
+    return made, train, test
+
+
+def score(env: str, size: int, fold: int, column: str, preset: str, corridor: str = "") -> Row:
+    """Fit one column on one fold. Every column gets the same episodes."""
+    made, train, test = _fold(env, corridor, size, fold)
+    start = time.process_time()
+    model = make_model(column, preset, fold).fit(train)
+    return {"fit_seconds": time.process_time() - start, "rr_score": rg.rr_score(model, made, test)}
+
+
+def _cells(**axes: Sequence[Any]) -> list[Row]:
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def robustness_cells() -> list[Row]:
+    """The default on 20 folds of the hardest env, and beside reset-max on other corridors."""
+    seeds = _cells(env=["POMDP-nk3-pl50"], size=[128], fold=range(20), column=[DEFAULT], preset=["quick"])
+    return seeds + _cells(
+        env=["POMDP-nk1-pl0", "MDP-nk1-pl0"],
+        corridor=list(CORRIDORS),
+        size=[32, 128],
+        fold=range(3),
+        column=[DEFAULT, PAPER_COLUMNS[0]],
+        preset=["quick"],
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--preset", choices=[*FOLDS, "robustness"], default="quick")
+    parser.add_argument("--envs", nargs="+", choices=ENVS, default=ENVS, metavar="ENV")
+    columns = [*PAPER_COLUMNS, DEFAULT]
+    parser.add_argument("--columns", nargs="+", choices=columns, default=columns, metavar="COLUMN")
+    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
+    parser.add_argument("--folds", type=int, help="default: 3 for quick, 10 for paper")
+    parser.add_argument("--store", type=Path, default=RUNS / "key_chest", help="finished cells")
+    parser.add_argument("--output", type=Path, default=RESULTS, help="the CSV, table and figures")
+    add_runner_arguments(parser)
+    options = parser.parse_args(arguments)
+    if options.preset == "robustness":
+        cells = robustness_cells()
+    else:
+        folds = range(options.folds or FOLDS[options.preset])
+        cells = _cells(
+            fold=folds, env=options.envs, size=options.sizes, column=options.columns, preset=[options.preset]
+        )
+    rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
+    write_csv(options.output / f"key_chest_{options.preset}.csv", rows)
+    if rows:
+        from benchmarks.key_chest_report import report
+
+        print(report(rows, options.preset, options.output))
+    if len(rows) < len(cells):
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()
