@@ -81,3 +81,10 @@ def from_leaves(space: spaces.Space, values: Mapping[Path, Any], path: Path = ()
     if path not in values:
         raise ValueError(f"{path_name('entry', path)} is missing")
     return values[path]
+
+
+def as_space(tree: Tree) -> spaces.Space:
+    """Turn a tree whose leaves are spaces into a space, keeping the order of its keys."""
+    if isinstance(tree, dict):
+        return spaces.Dict([(key, as_space(branch)) for key, branch in tree.items()])
+    return spaces.Tuple(map(as_space, tree)) if isinstance(tree, tuple) else tree

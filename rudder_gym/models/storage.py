@@ -80,8 +80,13 @@ def read_file(path: FilePath, kind: str, build: Callable[[dict[str, Any]], Built
         raise ValueError(f"{path} is damaged or is not a {kind} file: {error!r}") from error
 
 
-def read_arrays(path: FilePath, limit: int = MAX_UNPACKED_BYTES) -> dict[str, np.ndarray]:
-    """Read every array of an .npz file, refusing pickles and more than `limit` unpacked bytes."""
+def read_arrays(
+    path: FilePath, limit: int = MAX_UNPACKED_BYTES, prefixes: tuple[str, ...] = ("",)
+) -> dict[str, np.ndarray]:
+    """Read the arrays of an .npz file whose names start with one of `prefixes`.
+
+    Pickles are refused, and so is a file that unpacks to more than `limit` bytes.
+    """
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -90,6 +95,7 @@ def read_arrays(path: FilePath, limit: int = MAX_UNPACKED_BYTES) -> dict[str, np
                     return {
                         name.removesuffix(".npy"): _read_member(archive, name)
                         for name in archive.namelist()
+                        if name.startswith(prefixes)
                     }
         except Exception as error:  # zipfile, zlib and numpy each fail in several ways
             raise ValueError(f"{path} is damaged or is not an .npz file: {error!r}") from error

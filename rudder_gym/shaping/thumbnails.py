@@ -33,7 +33,7 @@ class Thumbnails:
         for path in self._is_read:
             low, high = (self._shrink(path, bound) for bound in (leaves[path].low, leaves[path].high))
             leaves[path] = spaces.Box(low, high, dtype=low.dtype.type)
-        self.space = _as_space(trees.from_leaves(space, leaves))
+        self.space = trees.as_space(trees.from_leaves(space, leaves))
 
     def __call__(self, observation: Tree) -> Tree:
         """`observation` with its pictures shrunk."""
@@ -45,9 +45,3 @@ class Thumbnails:
 
     def _shrink(self, path: trees.Path, picture: np.ndarray) -> np.ndarray:
         return pictures.pool(np.asarray(picture)[None])[0] if self._is_read[path] else _BLANK
-
-
-def _as_space(tree: Tree) -> gym.Space:
-    if isinstance(tree, dict):
-        return spaces.Dict([(key, _as_space(branch)) for key, branch in tree.items()])
-    return spaces.Tuple(map(_as_space, tree)) if isinstance(tree, tuple) else tree

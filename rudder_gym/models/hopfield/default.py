@@ -18,13 +18,15 @@ from rudder_gym.models.hopfield.values import Steps
 from rudder_gym.progress import progress
 
 MEMORY = 512
+_FINE=.25
 _ROUNDS = 3
 _VALUE_UPDATES, _ADVANTAGE_UPDATES = 20, 40
 _QUERIES, _STORED = 128, 512
 _LEARNING_RATE = 0.15
 _TRACE_DECAY = 0.7
+_COARSE_STEPS = 2000
 _SPARSITY = 0.002
-_ACTION_WEIGHT, _LARGEST_WEIGHT = 2.0, 8.0
+_ACTION_WEIGHT, _LARGEST_WEIGHT = 2.0, 3.5
 # In weighted units, where the kernel is exp(-distance^2):
 _SAME_PATTERN = 0.25  # stored patterns are rounded to this, so that near-equal ones merge
 _NEGLIGIBLE = 0.2  # a feature that spans less is dropped
@@ -117,12 +119,15 @@ def fit_default(
     patterns, finals = history.patterns(episodes, np.float32)
     steps, metric = Steps(episodes), _Metric(weights, device)
 
+    # More steps can tell finer states apart than the sample that the weights are learned on.
+    fineness = float(np.clip((len(patterns) / _COARSE_STEPS) ** _FINE, 1, 2))
+
     def states() -> np.ndarray:
-        return equal_rows(_rounded(patterns, weights))[1]
+        return equal_rows(_rounded(patterns, weights * fineness))[1]
 
     # Values tell which features matter, and those tell which steps are the same state.
     for _ in progress(range(_ROUNDS), "fitting Hopfield-RUDDER"):
-        targets = steps.lambda_returns(steps.values(states()), _TRACE_DECAY)
+        targets = steps.lambda_returns(states(), _TRACE_DECAY)
         weights = metric.train(patterns, targets, steps.episodes, _VALUE_UPDATES)
     groups = states()
     values = steps.values(groups)
@@ -151,6 +156,7 @@ class _Metric:
         self, patterns: np.ndarray, targets: np.ndarray, episodes: np.ndarray, updates: int
     ) -> np.ndarray:
         targets = ((targets - targets.mean()) / (targets.std() or 1.0)).astype(np.float32)
+        visited = []
         for rows in torch.randint(len(patterns), (updates, _QUERIES + _STORED)).numpy():
             batch, wanted, owners = (
                 torch.from_numpy(array[rows]).to(self._device) for array in (patterns, targets, episodes)
@@ -163,7 +169,9 @@ class _Metric:
             ((error + 1e-3).log() + _SPARSITY * weights.log1p().sum()).backward()
             self._optimizer.step()
             self._logs.detach().clamp_(max=np.log(_LARGEST_WEIGHT))
-        return self._logs.detach().exp().cpu().numpy().astype(np.float64)
+            visited.append(self._logs.detach().clone())
+        # The mean of the last steps is steadier than the last one.
+        return torch.stack(visited[-updates // 3 :]).mean(dim=0).exp().cpu().numpy().astype(np.float64)
 
 
 def _rounded(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -81,6 +81,7 @@ class Memory:
             lengths: (E,) steps in each episode; they sum to N.
             limit: The most patterns to keep. None keeps retrieval exact.
         """
+        keys = np.ascontiguousarray(keys)  # or each `take` would copy all of it
         rows, group = equal_rows(keys)
         counts = np.bincount(group)
         totals = np.bincount(group, values)

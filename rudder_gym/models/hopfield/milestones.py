@@ -12,6 +12,7 @@ import numpy as np
 
 from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.search import NEVER, Explanation
+from rudder_gym.models.hopfield.values import linear_value
 
 # The weights that training starts from: a found fact, what leads up to one, and anything else.
 _FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
@@ -33,6 +34,8 @@ class MilestoneHistory:
         milestones: (4, M) their triggers, resets, counted events and needed counts.
         peaks: P.
         action_centre: (A,) what is taken off an action before it is summed.
+        readout: (D, 1) a linear estimate of the observation's value, if the facts leave much of
+            the return open, and otherwise (D, 0).
     """
 
     projection: np.ndarray
@@ -40,6 +43,7 @@ class MilestoneHistory:
     milestones: np.ndarray
     peaks: int
     action_centre: np.ndarray
+    readout: np.ndarray
 
     @classmethod
     def build(
@@ -69,6 +73,7 @@ class MilestoneHistory:
             table,
             len(peaks) + len(found.spare),
             np.full(actions.shape[1], 1 / actions.shape[1]) if one_hot else actions.mean(axis=0),
+            linear_value(episodes, observations)[:, None] if found.is_partial else np.zeros((width, 0)),
         )
 
         plain = np.full(width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE)))
@@ -78,7 +83,7 @@ class MilestoneHistory:
             [_FACT, _LEAD_UP, _LEAD_UP * 2 / max(2, moves), _FACT, _OTHER / 2, _FACT],
             [count, 2 * count + len(used), moves, len(peaks), len(found.spare), len(sums)],
         )
-        return history, np.concatenate([plain, weights])
+        return history, np.concatenate([plain, [_FACT] * found.is_partial, weights])
 
     def start(self) -> np.ndarray:
         """The state before the first observation, shape (S,)."""
@@ -90,10 +95,10 @@ class MilestoneHistory:
         """Update `states` (B, S) in place with `arrivals` (B, 2 D + A), and return the patterns."""
         width = (arrived.shape[1] - len(self.action_centre)) // 2
         if not states.shape[1]:
-            return arrived[:, :width]
+            return self._seen(arrived[:, :width])
         reached, counts, latest, moved, peaks, sums = (states[:, part] for part in self._parts)
         inputs = arrived @ self.projection
-        pattern = [arrived[:, :width]]
+        pattern = [self._seen(arrived[:, :width])]
         if events := len(self.thresholds):
             trigger, reset, counted, needed = self.milestones
             happened = inputs[:, :events] > self.thresholds
@@ -118,7 +123,7 @@ class MilestoneHistory:
         lengths = np.array([len(episode) for episode in episodes])
         observations = np.concatenate([episode.observations for episode in episodes])
         if not self._parts[-1].stop:
-            patterns = observations
+            patterns = self._seen(observations).astype(dtype, copy=False)
         else:
             actions = np.concatenate([np.pad(e.actions, ((1, 0), (0, 0))) for e in episodes])
             patterns = self._run(observations, actions, lengths + 1, dtype)
@@ -128,6 +133,11 @@ class MilestoneHistory:
     def to_state(self) -> dict[str, Any]:
         """The constructor's arguments."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _seen(self, observations: np.ndarray) -> np.ndarray:
+        if not self.readout.size:
+            return observations
+        return np.concatenate([observations, observations @ self.readout], axis=1)
 
     def _run(self, observations: np.ndarray, actions: np.ndarray, sizes: np.ndarray, dtype: type) -> np.ndarray:
         # Longest first, so that the episodes still running are always the first few.

@@ -43,12 +43,13 @@ class Summary(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """What the search found. `spare` are peaks worth keeping because the facts leave much open."""
+    """What the search found. If that `is_partial`, `spare` are peaks that may hold the rest."""
 
     events: Events
     milestones: list[Milestone]
     summaries: list[Summary]
     spare: list[Summary]
+    is_partial: bool
 
 
 def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
@@ -79,7 +80,7 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
         ranked = np.argsort(-explained_share(columns, target), kind="stable")
         varied = (summaries[i] for i in ranked if np.ptp(columns[:, i]) and i not in chosen)
         spare = [s for s in varied if s.kind in ("highest", "lowest")][:_SPARE_PEAKS]
-    return Explanation(events, milestones, found, spare)
+    return Explanation(events, milestones, found, spare, unexplained > _WELL_EXPLAINED)
 
 
 def _sample_and_target(
@@ -98,7 +99,9 @@ def _sample_and_target(
 def _summarise(episode: EncodedEpisode) -> np.ndarray:
     """Each kind of summary of each column: (4, D + A)."""
     parts = (episode.observations, episode.actions)
-    return np.hstack([[a[-1], a.max(axis=0), a.min(axis=0), a.sum(axis=0)] for a in parts])
+    values = np.hstack([[a[-1], a.max(axis=0), a.min(axis=0), a.sum(axis=0)] for a in parts])
+    values[0, parts[0].shape[1] :] = 0  # the last action is nothing that a history could carry
+    return values
 
 
 def _milestones_reached(episodes: Sequence[EncodedEpisode], events: Events) -> np.ndarray:

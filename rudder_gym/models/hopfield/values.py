@@ -9,6 +9,8 @@ import numpy as np
 from rudder_gym.models.encoded import EncodedEpisode
 
 _MAX_SWEEPS = 400
+_EPISODES_PER_COMPONENT = 4
+_SAMPLED_NUMBERS = 2**21
 
 
 class Steps:
@@ -51,10 +53,11 @@ class Steps:
                 break
         return values[groups]
 
-    def lambda_returns(self, values: np.ndarray, decay: float) -> np.ndarray:
-        """The TD(`decay`) target of each step, given each step's value."""
-        errors, carried, span = self._errors(values), decay * ~self.last, 1
-        while decay**span > 1e-3:
+    def lambda_returns(self, groups: np.ndarray, decay: float) -> np.ndarray:
+        """The TD(`decay`) target of each step. The trace fades only when the group changes."""
+        values, span = self.values(groups), 1
+        errors, carried = self._errors(values), np.where(groups == np.roll(groups, -1), 1, decay) * ~self.last
+        while carried.max() > 1e-3:
             errors = errors + carried * np.roll(errors, -span)
             carried, span = carried * np.roll(carried, -span), 2 * span
         return values + errors
@@ -67,3 +70,23 @@ class Steps:
 
     def _errors(self, values: np.ndarray) -> np.ndarray:
         return self._rewards + np.where(self.last, 0, np.roll(values, -1)) - values
+
+
+def linear_value(episodes: Sequence[EncodedEpisode], sample: np.ndarray) -> np.ndarray:
+    """The direction (D,) in which observations gain value, by least-squares TD.
+
+    Where features are entangled, as an autoencoder's are, no weight on a single one shows progress.
+    Along this direction, the `sample` (N, D) of observations has a deviation of 1, or else of 0.
+    """
+    centre = sample.mean(axis=0)
+    centred = (sample[:: 1 + sample.size // _SAMPLED_NUMBERS] - centre).astype(np.float64)
+    _, sizes, axes = np.linalg.svd(centred, full_matrices=False)
+    count = min(np.count_nonzero(sizes > 1e-3 * sizes[0]), len(episodes) // _EPISODES_PER_COMPONENT)
+    whiten = axes[:count].T / sizes[:count] * np.sqrt(len(centred))
+    changes, rewards = 0.1 * np.eye(count + 1), np.zeros(count + 1)
+    for episode in episodes:
+        now = np.column_stack([(episode.observations[:-1] - centre) @ whiten, np.ones(len(episode))])
+        changes -= now.T @ np.diff(now, axis=0, append=0)
+        rewards += episode.rewards @ now
+    weights = np.linalg.solve(changes, rewards)[:-1]
+    return whiten @ weights / (np.linalg.norm(weights) or 1.0)

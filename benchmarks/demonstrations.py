@@ -1,0 +1,107 @@
+"""Does credit land on the milestones, when a model sees only whether each run succeeded?
+
+python -m benchmarks.demonstrations
+"""
+
+import argparse
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import rudder_gym as rg
+from benchmarks import synthetic_minerl
+from benchmarks.runner import RESULTS, RUNS, Row, add_runner_arguments, run_cells, write_csv
+from benchmarks.summaries import markdown_table, mean_and_spread
+from rudder_gym.datasets import load_crafter, load_minerl
+
+TRAINING_EPISODES = 120
+CRAFTER_MILESTONES = (
+    "collect_wood",
+    "place_table",
+    "make_wood_pickaxe",
+    "collect_stone",
+    "make_stone_pickaxe",
+)
+SOURCES = ("crafter", "synthetic-minerl")
+MODELS: dict[str, dict[str, Any]] = {"default": {}, "minerl preset": {"preset": "minerl"}}
+
+
+def load(source: str, seed: int) -> tuple[rg.Episodes, list[list[int]]]:
+    """One seed's episodes, and the steps at which each first reaches a milestone."""
+    if source == "crafter":
+        from benchmarks.crafter_player import recording
+
+        episodes = load_crafter(recording(seed), success=CRAFTER_MILESTONES[-1])
+        reached = [episode.extras["achievements"] for episode in episodes]
+        return episodes, [[r[name] for name in CRAFTER_MILESTONES if name in r] for r in reached]
+    episodes = load_minerl(synthetic_minerl.recording(seed), env_id=synthetic_minerl.OBFUSCATED)
+    return episodes, [np.flatnonzero(e.extras["env_rewards"]).tolist() for e in episodes]
+
+
+def shuffled_returns(episodes: rg.Episodes, seed: int) -> rg.Episodes:
+    """The same play, with the returns dealt out at random."""
+    returns = np.random.default_rng(seed).permutation(episodes.returns)
+    shuffled = [
+        rg.Episode(e.observations, e.actions, np.append(np.zeros(len(e) - 1), total), truncated=e.truncated)
+        for e, total in zip(episodes, returns, strict=True)
+    ]
+    return rg.Episodes(shuffled, episodes.observation_space, episodes.action_space)
+
+
+def measure(model: Any, episodes: Sequence[rg.Episode], milestones: list[list[int]]) -> Row:
+    """Compare a milestone's credit (its step and the next) with that of the other steps."""
+    at_milestones, elsewhere = [], []
+    for episode, steps in zip(episodes, milestones, strict=True):
+        # The first step carries the mean return, and the last the remainder: both are set aside.
+        credit = np.diff(model.predict(episode), prepend=0.0)
+        credit[[0, -1]] = 0
+        inner = [step for step in steps if 0 < step < len(episode) - 1]
+        at_milestones += [credit[step : step + 2].sum() for step in inner]
+        elsewhere.append(np.delete(credit, [0, -1, *inner, *(step + 1 for step in inner)]))
+    other = np.abs(np.concatenate(elsewhere)).mean()
+    return {
+        "milestone_credit": np.mean(at_milestones),
+        "other_credit": other,
+        "ratio": np.mean(at_milestones) / other,
+    }
+
+
+def score(source: str, model: str, shuffled: bool, seed: int) -> Row:
+    """Fit on 120 episodes, and measure on the other 40."""
+    episodes, milestones = load(source, seed)
+    train = episodes[:TRAINING_EPISODES]
+    fitted = rg.HopfieldModel(seed=seed, **MODELS[model])
+    fitted.fit(shuffled_returns(train, seed) if shuffled else train)
+    held_out = measure(fitted, episodes[TRAINING_EPISODES:], milestones[TRAINING_EPISODES:])
+    return {"success_rate": episodes.returns.mean(), **held_out}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    add_runner_arguments(parser)
+    options = parser.parse_args(arguments)
+    for source, seed in product(SOURCES, options.seeds):  # recorded once, before workers race to
+        load(source, seed)
+    arms = [("default", False), ("minerl preset", False), ("default", True)]
+    cells = [
+        {"source": source, "model": model, "shuffled": shuffled, "seed": seed}
+        for source, (model, shuffled), seed in product(SOURCES, arms, options.seeds)
+    ]
+    rows = run_cells(score, cells, RUNS / "demonstrations", options.workers, options.scheduler)
+    write_csv(RESULTS / "demonstrations.csv", rows)
+    table = []
+    for source, (model, shuffled) in product(SOURCES, arms):
+        chosen = [r for r in rows if (r["source"], r["model"], r["shuffled"]) == (source, model, shuffled)]
+        figures = [
+            mean_and_spread([row[name] for row in chosen], digits)
+            for name, digits in (("milestone_credit", 3), ("other_credit", 4), ("ratio", 1))
+        ]
+        table.append([source, model + ", shuffled returns" * shuffled, *figures])
+    print(markdown_table(["Source", "Model", "Milestone", "Other steps", "Ratio"], table))
+
+
+if __name__ == "__main__":
+    main()

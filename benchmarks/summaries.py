@@ -1,0 +1,40 @@
+"""Summaries of seeds, and the tables that show them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_RESAMPLES = 2000
+
+
+def interquartile_mean(values: ArrayLike) -> np.ndarray:
+    """The mean of the middle half along the last axis. Values at its edges count in part."""
+    ordered = np.sort(np.asarray(values, dtype=float), axis=-1)
+    weights = np.diff(np.clip(np.linspace(0, 1, ordered.shape[-1] + 1), 0.25, 0.75))
+    return ordered @ weights * 2
+
+
+def resampled(values: ArrayLike) -> np.ndarray:
+    """Interquartile means of bootstrap samples. Equally many values are resampled in pairs."""
+    values = np.asarray(values, dtype=float)
+    picks = np.random.default_rng(0).integers(len(values), size=(_RESAMPLES, len(values)))
+    return interquartile_mean(values[picks])
+
+
+def with_interval(centre: float | np.ndarray, samples: np.ndarray, digits: int) -> str:
+    """`centre` with the central 95% of `samples`."""
+    low, high = np.percentile(samples, [2.5, 97.5])
+    return f"{centre:,.{digits}f} [{low:,.{digits}f}, {high:,.{digits}f}]"
+
+
+def mean_and_spread(values: Sequence[float] | np.ndarray, digits: int = 1) -> str:
+    """The mean and the sample standard deviation."""
+    spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.{digits}f}{spread}"
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A Markdown table."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

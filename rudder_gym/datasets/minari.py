@@ -1,0 +1,40 @@
+"""Minari datasets."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rudder_gym.episodes import Episode, Episodes
+from rudder_gym.extras import require
+from rudder_gym.progress import progress
+
+
+def load_minari(dataset: Any) -> Episodes:
+    """Read a `MinariDataset`, the id of a local one, or its folder. Nothing is downloaded."""
+    if isinstance(dataset, str | Path):
+        dataset = _open(dataset)
+    episodes = []
+    for index in progress(range(len(dataset)), "reading episodes"):
+        try:
+            data = dataset[index]
+            truncated = bool(data.truncations[-1] and not data.terminations[-1])
+            arrays = data.observations, data.actions, data.rewards
+            episodes.append(Episode(*arrays, truncated=truncated, extras={"name": str(data.id)}))
+        except (ValueError, OSError, LookupError, RuntimeError, AssertionError) as error:
+            raise ValueError(f"episode {index} of {dataset.id} is damaged: {error}") from None
+    return Episodes(episodes, dataset.observation_space, dataset.action_space)
+
+
+def _open(name: str | Path) -> Any:
+    minari = require("minari", extra="minari")
+    by_id = minari.storage.get_dataset_path() / name
+    metadata = next((f for root in (by_id, Path(name)) if (f := root / "data/metadata.json").is_file()), None)
+    if metadata is None:
+        raise FileNotFoundError(f"{name} is not a Minari dataset, here or at {by_id}")
+    try:
+        # Without its spaces, Minari would import and call whatever entry point the file names.
+        if not {"observation_space", "action_space"} <= json.loads(metadata.read_bytes()).keys():
+            raise ValueError("it lists no spaces; if you trust it, pass minari.load_dataset(id)")
+        return minari.MinariDataset(metadata.parent)
+    except (ValueError, LookupError, AttributeError, AssertionError) as error:
+        raise ValueError(f"cannot read {metadata}: {error}") from None
