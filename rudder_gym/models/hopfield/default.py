@@ -18,7 +18,7 @@ from rudder_gym.models.hopfield.values import Steps
 from rudder_gym.progress import progress
 
 MEMORY = 512
-_FINE=.25
+_LUCK = 2.0
 _ROUNDS = 3
 _VALUE_UPDATES, _ADVANTAGE_UPDATES = 20, 40
 _QUERIES, _STORED = 128, 512
@@ -115,12 +115,15 @@ def fit_default(
     episodes: Sequence[EncodedEpisode], device: str, limit: int | None = MEMORY
 ) -> MilestonePredictor:
     """Fit on `episodes`, keeping at most `limit` patterns in each memory."""
-    history, weights = MilestoneHistory.build(explain_returns(episodes), episodes)
+    found = explain_returns(episodes)
+    history, weights = MilestoneHistory.build(found, episodes)
+    # Where chance has a part in the return, a feature can fit a few lucky episodes.
+    sparsity = _SPARSITY + found.is_partial * _LUCK / len(episodes)
     patterns, finals = history.patterns(episodes, np.float32)
-    steps, metric = Steps(episodes), _Metric(weights, device)
+    steps, metric = Steps(episodes), _Metric(weights, sparsity, device)
 
     # More steps can tell finer states apart than the sample that the weights are learned on.
-    fineness = float(np.clip((len(patterns) / _COARSE_STEPS) ** _FINE, 1, 2))
+    fineness = float(np.clip((len(patterns) / _COARSE_STEPS) ** 0.25, 1, 2))
 
     def states() -> np.ndarray:
         return equal_rows(_rounded(patterns, weights * fineness))[1]
@@ -139,7 +142,7 @@ def fit_default(
     first = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
     # The root keeps the few large advantages from deciding alone what counts as similar.
     targets = np.sign(advantages) * np.sqrt(np.abs(advantages))
-    weights = _Metric(first, device).train(patterns, targets, steps.episodes, _ADVANTAGE_UPDATES)
+    weights = _Metric(first, _SPARSITY, device).train(patterns, targets, steps.episodes, _ADVANTAGE_UPDATES)
     advantage = Head.build(patterns, weights, advantages, steps, limit)
     return MilestonePredictor(history, value, advantage, _unexplained(value.queries(finals), episodes))
 
@@ -147,8 +150,8 @@ def fit_default(
 class _Metric:
     """Learns a weight for each feature, by retrieving each query's target from other episodes."""
 
-    def __init__(self, weights: np.ndarray, device: str) -> None:
-        self._device = device
+    def __init__(self, weights: np.ndarray, sparsity: float, device: str) -> None:
+        self._sparsity, self._device = sparsity, device
         self._logs = torch.tensor(np.log(weights), dtype=torch.float32, device=device)
         self._optimizer = torch.optim.Adam([self._logs.requires_grad_()], _LEARNING_RATE, (0.8, 0.95))
 
@@ -166,7 +169,7 @@ class _Metric:
             found = retrieve(keys[asked], keys[stored], wanted[stored], owners[asked], owners[stored])
             error = (found - wanted[asked]).square().mean()
             self._optimizer.zero_grad()
-            ((error + 1e-3).log() + _SPARSITY * weights.log1p().sum()).backward()
+            ((error + 1e-3).log() + self._sparsity * weights.log1p().sum()).backward()
             self._optimizer.step()
             self._logs.detach().clamp_(max=np.log(_LARGEST_WEIGHT))
             visited.append(self._logs.detach().clone())
