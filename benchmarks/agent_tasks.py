@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import rudder_gym as rg
 from rudder_gym.envs.key_chest import ExactModel
+from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 
 EVALUATION_SEED = 9_000
 
@@ -32,12 +33,22 @@ class NoisyReturn(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._step += 1
         ended = self._step == self.STEPS
-        reward = 0.1 * (action == (self._cues[0] > 0)) + ended * self.np_random.normal(0, self.NOISE)
+        reward = 0.1 * (action == (self._cues[0] > 0)) + ended * self.np_random.normal(
+            0, self.NOISE
+        )
         return self._draw_cues(), float(reward), ended, False, {}
 
     def _draw_cues(self) -> np.ndarray:
         self._cues = self.np_random.uniform(-1, 1, 4).astype(np.float32)
         return self._cues
+
+
+class EndsAtTimeLimit(gym.Wrapper):
+    """Reports a time-out as termination, so that the agent does not bootstrap."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated or truncated, False, info
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,9 @@ TASKS = {
     "key-chest-mdp-ppo": Task("KeyChest-MDP-nk3-pl50-v0", 32_000, (*_LIMITED, "hopfield")),
     "key-chest-mdp-dqn": Task("KeyChest-MDP-nk3-pl50-v0", 24_000, (*_LIMITED, "hopfield"), DQN),
     "key-chest-pomdp-ppo": Task("KeyChest-POMDP-nk3-pl50-v0", 32_000, _LIMITED, recent_steps=8),
-    "pendulum-ppo": Task("Pendulum-v1", 80_000, _LIMITED, delay=True, **_PENDULUM),
+    "pendulum-ppo": Task(
+        "Pendulum-v1", 80_000, (*_LIMITED, "unsettled", "no-bootstrap"), delay=True, **_PENDULUM
+    ),
     "pendulum-sac": Task(
         "Pendulum-v1",
         10_000,
@@ -99,7 +112,9 @@ TASKS = {
     ),
     "reacher-ppo": Task("Reacher-v5", 120_000, **_MUJOCO),
     "half-cheetah-ppo": Task("HalfCheetah-v5", 160_000, evaluation_episodes=5, **_MUJOCO),
-    "cart-pole-dense": Task("CartPole-v1", 30_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4),
+    "cart-pole-dense": Task(
+        "CartPole-v1", 30_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4
+    ),
     "pendulum-dense": Task("Pendulum-v1", 80_000, ("plain", "ours"), **_PENDULUM),
     "noisy-return": Task(
         "NoisyReturn", 20_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4
@@ -107,51 +122,46 @@ TASKS = {
 }
 
 
-def build_agent(task: Task, arm: str, seed: int, **options: Any) -> tuple[Any, list[Monitor]]:
+def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
     """An untrained agent, and the monitors that record its true returns.
 
     Args:
         task: What to train on.
-        arm: "plain", "limit", "ours", "hopfield", "rrd" or "ircr".
+        arm: "plain", "limit", "ours", "hopfield", "rrd", "ircr", or another rule for time limits:
+            "unsettled" or "no-bootstrap".
         seed: Seeds the agent, the environments and the model.
-        options: Passed on to the redistribution wrapper.
     """
     monitors = [Monitor(task.make()) for _ in range(task.envs)]
 
     def maker(env: gym.Env) -> Callable[[], gym.Env]:
         if task.delay and arm != "limit":
             env = rg.DelayedReward(env)
+        if arm == "no-bootstrap":
+            env = EndsAtTimeLimit(env)
         if task.is_key_chest and arm == "limit":
             env = rg.RewardRedistribution(env, model=ExactModel(env), learn=False)
         elif task.is_key_chest and arm != "plain":
             wrapper = rg.HopfieldRedistribution if arm == "hopfield" else rg.RewardRedistribution
-            env = wrapper(env, seed=seed, **options)
+            env = wrapper(env, seed=seed)
         return lambda: task.observed(env)
 
     venv: VecEnv = DummyVecEnv([maker(monitor) for monitor in monitors])
-    settings = dict(task.settings)
-    if not task.is_key_chest and arm not in ("plain", "limit"):
-        from rudder_gym import sb3
-
-        if arm == "rrd":  # as published, it pays no remainder
-            options = {"model": rg.AdditiveModel(network="mlp", seed=seed), "preserve_return": False}
-        if arm != "ircr":
-            venv = sb3.VecRedistribution(venv, seed=seed, **options)
-    agent = task.algorithm(
-        "MlpPolicy", VecNormalize(venv) if task.normalize else venv, seed=seed, **settings
-    )
+    if not task.is_key_chest and arm not in ("plain", "limit", "ircr"):
+        model = rg.AdditiveModel(network="mlp", seed=seed) if arm == "rrd" else "auto"
+        # RRD, as published, pays no remainder.
+        settles = arm not in ("rrd", "unsettled")
+        venv = VecRedistribution(venv, model, preserve_return=settles, seed=seed)
+    venv = VecNormalize(venv) if task.normalize else venv
+    agent = task.algorithm("MlpPolicy", venv, seed=seed, **task.settings)
     return agent, monitors
 
 
-def train(task: str, arm: str, seed: int, steps: int, **options: Any) -> dict[str, Any]:
+def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
     """Train one agent. Returns its training episodes' true returns, and its final true return."""
     spec = TASKS[task]
-    agent, monitors = build_agent(spec, arm, seed, **options)
-    callback = None
-    if spec.algorithm is SAC and arm not in ("plain", "limit"):
-        from rudder_gym.sb3 import RelabelCallback
-
-        callback = RelabelCallback(method="ircr" if arm == "ircr" else "model")
+    agent, monitors = build_agent(spec, arm, seed)
+    relabels = spec.algorithm is not PPO and arm not in ("plain", "limit")
+    callback = RedistributionCallback("ircr" if arm == "ircr" else "model") if relabels else None
     agent.learn(steps, callback=callback)
     ends = np.concatenate([np.cumsum(m.get_episode_lengths()) * spec.envs for m in monitors])
     returns = np.concatenate([monitor.get_episode_rewards() for monitor in monitors])

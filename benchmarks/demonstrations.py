@@ -44,7 +44,9 @@ def shuffled_returns(episodes: rg.Episodes, seed: int) -> rg.Episodes:
     """The same play, with the returns dealt out at random."""
     returns = np.random.default_rng(seed).permutation(episodes.returns)
     shuffled = [
-        rg.Episode(e.observations, e.actions, np.append(np.zeros(len(e) - 1), total), truncated=e.truncated)
+        rg.Episode(
+            e.observations, e.actions, np.append(np.zeros(len(e) - 1), total), truncated=e.truncated
+        )
         for e, total in zip(episodes, returns, strict=True)
     ]
     return rg.Episodes(shuffled, episodes.observation_space, episodes.action_space)
@@ -94,7 +96,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     write_csv(RESULTS / "demonstrations.csv", rows)
     table = []
     for source, (model, shuffled) in product(SOURCES, arms):
-        chosen = [r for r in rows if (r["source"], r["model"], r["shuffled"]) == (source, model, shuffled)]
+        chosen = [
+            r for r in rows if (r["source"], r["model"], r["shuffled"]) == (source, model, shuffled)
+        ]
         figures = [
             mean_and_spread([row[name] for row in chosen], digits)
             for name, digits in (("milestone_credit", 3), ("other_credit", 4), ("ratio", 1))

@@ -38,7 +38,12 @@ QUICK_LSTM_SHARE = 25
 CORRIDORS: dict[str, dict[str, Any]] = {
     "7 cells, 2 keys, loss 25%": {"length": 7, "keys": 2, "loss_probability": 0.25, "horizon": 35},
     "13 cells, 1 key": {"length": 13, "keys": 1, "loss_probability": 0.0, "horizon": 70},
-    "13 cells, 2 keys, loss 30%": {"length": 13, "keys": 2, "loss_probability": 0.3, "horizon": 170},
+    "13 cells, 2 keys, loss 30%": {
+        "length": 13,
+        "keys": 2,
+        "loss_probability": 0.3,
+        "horizon": 170,
+    },
     "9 cells, 5 keys": {"keys": 5, "loss_probability": 0.0, "horizon": 65},
     "11 cells, key 9, chest 1": {
         "length": 11,
@@ -88,7 +93,9 @@ def _cells(**axes: Sequence[Any]) -> list[Row]:
 
 def robustness_cells() -> list[Row]:
     """The default on 20 folds of the hardest env, and beside reset-max on other corridors."""
-    seeds = _cells(env=["POMDP-nk3-pl50"], size=[128], fold=range(20), column=[DEFAULT], preset=["quick"])
+    seeds = _cells(
+        env=["POMDP-nk3-pl50"], size=[128], fold=range(20), column=[DEFAULT], preset=["quick"]
+    )
     return seeds + _cells(
         env=["POMDP-nk1-pl0", "MDP-nk1-pl0"],
         corridor=list(CORRIDORS),
@@ -100,7 +107,9 @@ def robustness_cells() -> list[Row]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--preset", choices=[*FOLDS, "robustness"], default="quick")
     parser.add_argument("--envs", nargs="+", choices=ENVS, default=ENVS, metavar="ENV")
     columns = [*PAPER_COLUMNS, DEFAULT]
@@ -116,7 +125,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     else:
         folds = range(options.folds or FOLDS[options.preset])
         cells = _cells(
-            fold=folds, env=options.envs, size=options.sizes, column=options.columns, preset=[options.preset]
+            fold=folds,
+            env=options.envs,
+            size=options.sizes,
+            column=options.columns,
+            preset=[options.preset],
         )
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
     write_csv(options.output / f"key_chest_{options.preset}.csv", rows)

@@ -23,6 +23,7 @@ _MODULE_OF = {
     "AutoModel": "models.auto",
     "load_model": "models.catalog",
     "Belief": "shaping.beliefs",
+    "BeliefRule": "shaping.beliefs",
     "from_gym": "envs.old_gym",
     "RewardRedistribution": "wrappers.redistribution",
     "HopfieldRedistribution": "wrappers.redistribution",

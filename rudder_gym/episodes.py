@@ -247,4 +247,4 @@ def _play_until_clean(env: gym.Env, act: Callable[[Tree], Tree], seed: int | Non
 def ended_in_error(info: Mapping[str, Any]) -> bool:
     """Whether a step's info reports a fault, as MineRL's does on a lost connection."""
     error = info.get("error")
-    return error is not None and error is not False
+    return error is not None and error is not False and error is not np.False_

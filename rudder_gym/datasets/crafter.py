@@ -48,12 +48,16 @@ def load_crafter(
         rewards, achievements = arrays["reward"][1:], _with_prefix(arrays, "achievement_")
         if success is not None and success not in achievements:
             raise _UnknownAchievement(f"{success!r} is not one of {list(achievements)}")
-        reached = {name: int(n[1:].astype(bool).argmax()) for name, n in achievements.items() if n.any()}
+        reached = {
+            name: int(n[1:].astype(bool).argmax()) for name, n in achievements.items() if n.any()
+        }
         observations, space = _pictures(arrays) if images else _inventory(arrays)
         episode = Episode(
             observations,
             arrays["action"][1:],
-            rewards if success is None else recordings.final_reward(len(rewards), success in reached),
+            rewards
+            if success is None
+            else recordings.final_reward(len(rewards), success in reached),
             truncated="discount" in arrays and arrays["discount"][-1] > 0,
             extras={"name": path.stem, "env_rewards": rewards, "achievements": reached},
         )

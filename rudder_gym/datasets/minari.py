@@ -28,7 +28,9 @@ def load_minari(dataset: Any) -> Episodes:
 def _open(name: str | Path) -> Any:
     minari = require("minari", extra="minari")
     by_id = minari.storage.get_dataset_path() / name
-    metadata = next((f for root in (by_id, Path(name)) if (f := root / "data/metadata.json").is_file()), None)
+    metadata = next(
+        (f for root in (by_id, Path(name)) if (f := root / "data/metadata.json").is_file()), None
+    )
     if metadata is None:
         raise FileNotFoundError(f"{name} is not a Minari dataset, here or at {by_id}")
     try:

@@ -24,7 +24,10 @@ _ENUMS = {
     "nearbyCraft": ("none", *_TOOLS, "furnace"),
     "nearbySmelt": ("none", "iron_ingot", "coal"),
 }
-_ITEMS = sorted({*_TOOLS, *_ENUMS["craft"], *_ENUMS["place"], *_ENUMS["nearbySmelt"], "iron_ore", "log"} - {"none"})
+_ITEMS = sorted(
+    {*_TOOLS, *_ENUMS["craft"], *_ENUMS["place"], *_ENUMS["nearbySmelt"], "iron_ore", "log"}
+    - {"none"}
+)
 
 
 def load_minerl(
@@ -82,7 +85,9 @@ def env_folder(folder: FilePath, env_id: str | None = None) -> Path:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not recordings.is_hidden(path))
+    return sorted(
+        path for path in folder.iterdir() if path.is_dir() and not recordings.is_hidden(path)
+    )
 
 
 def _runs(folder: Path) -> list[Path]:
@@ -98,7 +103,11 @@ def _entries(key: str, values: np.ndarray) -> dict[tuple[str, ...], np.ndarray]:
         path = rest.split("$" if "$" in rest or root == "action" else ".")
     else:
         root, _, name = key.partition("_")
-        path = ["equipped_items", "mainhand", name] if name in ("type", "damage", "maxDamage") else [name]
+        path = (
+            ["equipped_items", "mainhand", name]
+            if name in ("type", "damage", "maxDamage")
+            else [name]
+        )
         if name in _ENUMS and values.dtype.kind in "iu":
             if values.min() < 0 or values.max() >= len(_ENUMS[name]):
                 raise ValueError(f"{key} holds numbers outside its {len(_ENUMS[name])} values")
@@ -107,7 +116,9 @@ def _entries(key: str, values: np.ndarray) -> dict[tuple[str, ...], np.ndarray]:
         return {(root, *path): values}
     if values.shape[1:] != (len(_ITEMS),):
         raise ValueError(f"{key} has shape {values.shape}, but there are {len(_ITEMS)} items")
-    return {(root, "inventory", item): counts for item, counts in zip(_ITEMS, values.T, strict=True)}
+    return {
+        (root, "inventory", item): counts for item, counts in zip(_ITEMS, values.T, strict=True)
+    }
 
 
 def _nest(entries: dict[trees.Path, np.ndarray], root: str) -> tuple[trees.Tree, spaces.Space]:

@@ -103,7 +103,9 @@ def _convert_space(space: Any) -> gym.Space:
             return spaces.Dict([(key, _convert_space(s)) for key, s in space.spaces.items()])
         return spaces.Tuple(map(_convert_space, space.spaces))
     if hasattr(space, "low"):
-        low, high = (np.broadcast_to(b, space.shape).astype(space.dtype) for b in (space.low, space.high))
+        low, high = (
+            np.broadcast_to(b, space.shape).astype(space.dtype) for b in (space.low, space.high)
+        )
         return spaces.Box(low, high, tuple(space.shape), space.dtype)
     if hasattr(space, "nvec"):
         return spaces.MultiDiscrete(space.nvec)

@@ -131,7 +131,9 @@ def fit_fourier(episodes: Sequence[EncodedEpisode], seed: int) -> FourierPredict
     scale = np.abs(returns).max()
     weights, constant, error = fit_ridge(np.array(sums), returns / scale, groups, lengths)
     unexplained = error / max((returns / scale).var(), 1e-24)
-    return replace(blank, weights=weights * scale, constant=constant * scale, unexplained=unexplained)
+    return replace(
+        blank, weights=weights * scale, constant=constant * scale, unexplained=unexplained
+    )
 
 
 def _random_waves(deviations: np.ndarray, rng: np.random.Generator) -> FourierPredictor:
@@ -152,7 +154,11 @@ def _fit_mlp(episodes: Sequence[EncodedEpisode], updates: int, device: str) -> M
     rates = np.array([episode.total_reward / len(episode) for episode in episodes])
     mean, deviation = rates.mean(), rates.std()
     targets = torch.tensor((rates - mean) / (deviation or 1.0), dtype=torch.float32)
-    layers = [nn.Linear(features.shape[1], _HIDDEN), nn.Linear(_HIDDEN, _HIDDEN), nn.Linear(_HIDDEN, 1)]
+    layers = [
+        nn.Linear(features.shape[1], _HIDDEN),
+        nn.Linear(_HIDDEN, _HIDDEN),
+        nn.Linear(_HIDDEN, 1),
+    ]
     network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2]).to(device)
     optimizer = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
     for _ in progress(range(updates), "fitting RRD"):

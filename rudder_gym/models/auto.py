@@ -26,6 +26,7 @@ _MAX_PIECES = 1024
 class _Choice(Predictor):
     """The chosen predictor, if any, on top of the env's own rewards if those come on time."""
 
+    choice: str
     inner: Predictor | None
     on_time: bool
     errors: dict[str, float]
@@ -39,12 +40,16 @@ class _Choice(Predictor):
         paid = states[:, 0] + rewards * self.on_time
         if self.inner is None:
             return paid[:, None], paid
-        inner, late = self.inner.advance(states[:, 1:], observations, actions, rewards * (not self.on_time))
+        inner, late = self.inner.advance(
+            states[:, 1:], observations, actions, rewards * (not self.on_time)
+        )
         return np.concatenate([paid[:, None], inner], axis=1), paid + late
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
         late = _last_reward_only(episode) if self.on_time else episode
-        return np.cumsum(episode.rewards) * self.on_time + (self.inner.predict(late) if self.inner else 0)
+        return np.cumsum(episode.rewards) * self.on_time + (
+            self.inner.predict(late) if self.inner else 0
+        )
 
     def to_state(self) -> dict[str, Any]:
         return {**vars(self), "inner": self.inner and self.inner.to_state()}
@@ -62,8 +67,8 @@ class AutoModel(FeatureModel):
 
     @property
     def choice(self) -> str:
-        """ "additive", "hopfield", or "none" if it is unfitted or found no late reward."""
-        return _best(self.errors)
+        """The model in use: "additive", "hopfield", or "none" if it knows of no late reward."""
+        return self._predictor().choice if self.episodes_fitted else "none"
 
     @property
     def errors(self) -> dict[str, float]:
@@ -79,17 +84,17 @@ class AutoModel(FeatureModel):
         on_time = bool(early.any())
         if on_time:
             if lumps := self._fit_lumps(episodes, early):
-                return _Choice(lumps, False, {"additive": lumps.unexplained})
+                return _Choice("additive", lumps, False, {"additive": lumps.unexplained})
             episodes = [_last_reward_only(episode) for episode in episodes]
             last = np.array([episode.total_reward for episode in episodes])
             if all_equal(last) or last.std() < _OUTSTANDING * early.std():
-                return _Choice(None, True, {})
+                return _Choice("none", None, True, {})
         additive = fit_fourier(episodes, self.seed)
         fits: dict[str, FourierPredictor | MilestonePredictor] = {"additive": additive}
         if additive.unexplained > _CLEARLY_ADDITIVE or len(episodes) < _ENOUGH_EPISODES:
             fits["hopfield"] = fit_default(episodes, self.device)
         errors = {name: fit.unexplained for name, fit in fits.items()}
-        return _Choice(fits[_best(errors)], on_time, errors)
+        return _Choice(_best(errors), fits[_best(errors)], on_time, errors)
 
     def _fit_lumps(
         self, episodes: Sequence[EncodedEpisode], early: np.ndarray
@@ -109,16 +114,17 @@ class AutoModel(FeatureModel):
 
     def _load_predictor(self, state: dict[str, Any]) -> Predictor:
         inner: Predictor | None = None
-        if _best(state["errors"]) == "additive":
+        if state["choice"] == "additive":
             inner = FourierPredictor(**state["inner"])
-        elif state["errors"]:
+        elif state["choice"] == "hopfield":
             inner = MilestonePredictor.from_state(state["inner"])
-        return _Choice(inner, state["on_time"], state["errors"])
+        return _Choice(**{**state, "inner": inner})
 
 
 def _best(errors: dict[str, float]) -> str:
     # A near tie goes to the Hopfield model, which pays earlier.
-    return min(errors, key=lambda name: errors[name] + 0.01 * (name == "additive"), default="none")
+    judged = {name: 1.2 * e + 0.01 if name == "additive" else e for name, e in errors.items()}
+    return min(judged, key=judged.__getitem__)
 
 
 def _last_reward_only(episode: EncodedEpisode) -> EncodedEpisode:
@@ -131,4 +137,6 @@ def _payments(episode: EncodedEpisode) -> list[int]:
 
 def _cut(episode: EncodedEpisode, start: int, stop: int) -> EncodedEpisode:
     steps = slice(start, stop)
-    return EncodedEpisode(episode.observations[start : stop + 1], episode.actions[steps], episode.rewards[steps])
+    return EncodedEpisode(
+        episode.observations[start : stop + 1], episode.actions[steps], episode.rewards[steps]
+    )

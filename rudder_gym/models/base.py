@@ -54,11 +54,7 @@ class ReturnModel(ABC):
 
     def redistribute(self, episode: Episode) -> np.ndarray:
         """The rewards a frozen wrapper would pay, shape (T,). They sum to the episode's return."""
-        ledger = Ledger(self.say)
-        steps = zip(self.predict(episode).tolist(), episode.rewards.tolist(), strict=True)
-        rewards = np.array([ledger.pay(prediction, reward) for prediction, reward in steps])
-        rewards[-1] += ledger.owed
-        return rewards
+        return settle(self.predict(episode), episode.rewards, self.say)
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:  # noqa: B027
         """Raise a ValueError if the model cannot work with an env that has these spaces."""
@@ -105,3 +101,13 @@ class Ledger:
         self.prediction = prediction
         self.owed += reward - paid
         return paid
+
+
+def settle(
+    predictions: np.ndarray, rewards: np.ndarray, say: float, preserve_return: bool = True
+) -> np.ndarray:
+    """What a `Ledger` pays over a whole episode, with what is owed added to the last step."""
+    ledger = Ledger(say)
+    paid = np.array(list(map(ledger.pay, predictions.tolist(), rewards.tolist())))
+    paid[-1] += ledger.owed * preserve_return
+    return paid

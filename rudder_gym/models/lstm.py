@@ -160,7 +160,9 @@ class LSTMModel(FeatureModel):
         return _LSTMPredictor(FrozenNetwork(network, width, deltas=True), mean, deviation)
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("history", "preset", "updates", "learning_rate")}
+        return {
+            name: getattr(self, name) for name in ("history", "preset", "updates", "learning_rate")
+        }
 
     def _load_predictor(self, state: dict[str, Any]) -> Predictor:
         return _LSTMPredictor(FrozenNetwork.from_state(state, RudderNetwork), *state["scale"])

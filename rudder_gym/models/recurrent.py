@@ -69,7 +69,11 @@ class FrozenNetwork:
     def to_state(self) -> dict[str, Any]:
         """The network's arguments and its parameters, which were trained in float32."""
         weights = {name: value.float().numpy() for name, value in self.network.state_dict().items()}
-        return {"network": self.network.arguments, "weights": weights, "features": [self.width, self.deltas]}
+        return {
+            "network": self.network.arguments,
+            "weights": weights,
+            "features": [self.width, self.deltas],
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], network_class: type[nn.Module]) -> FrozenNetwork:

@@ -31,6 +31,7 @@ class Learner:
     Attributes:
         model: The current version. It is replaced, never changed.
         fits: How many refits there have been.
+        version: Rises whenever the model's predictions change.
         episodes_seen: How many episodes were learned from, forgotten ones included.
     """
 
@@ -47,7 +48,7 @@ class Learner:
         self.model = model
         self.spaces = (observation_space, action_space)
         self.seed = seed
-        self.fits = self.episodes_seen = 0
+        self.fits = self.episodes_seen = self.version = 0
         self._buffer = EpisodeBuffer(capacity)
         self._verdicts: list[say.Verdict] = []
         # A model that arrives fitted is not traded for one that has seen less.
@@ -55,7 +56,7 @@ class Learner:
 
     @property
     def held_out_error(self) -> float:
-        """The error of the last prediction of recent unseen episodes (RMS, reward units)."""
+        """How far off the model was near the end of recent unseen episodes (RMS, reward units)."""
         return say.held_out_error(self._verdicts)
 
     def learn(self, episode: Episode, predictions: np.ndarray | None) -> None:
@@ -67,7 +68,9 @@ class Learner:
         self.episodes_seen += 1
         self._buffer.add(episode)
         if predictions is not None:
-            self._verdicts = say.recent([*self._verdicts, say.Verdict.of(predictions, episode.rewards)])
+            self._verdicts = say.recent(
+                [*self._verdicts, say.Verdict.of(predictions, episode.rewards)]
+            )
         if self.episodes_seen >= self._next_fit:
             self._refit()
         # A model that arrived fitted keeps its say until there is evidence either way.
@@ -99,6 +102,7 @@ class Learner:
             verdicts = [say.Verdict(*row) for row in state["verdicts"]]
             self.fits, self.episodes_seen, self._next_fit, self.seed = state["counts"]
             self.model, self._buffer, self._verdicts = model, buffer, verdicts
+            self.version += 1
 
         read_file(path, "learner", restore)
 
@@ -118,4 +122,5 @@ class Learner:
             fitted = model.fit(Episodes(remembered, *self.spaces))
         self.model = fitted if isinstance(fitted, ReturnModel) else model
         self.fits += 1
+        self.version += 1
         self._next_fit = self.episodes_seen + math.ceil(_GROWTH * len(remembered))

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import multiprocessing
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rudder_gym.episodes import Episode, ended_in_error
-from rudder_gym.models.base import Ledger, ReturnModel, Tracker
+from rudder_gym.models.base import Ledger, ReturnModel, Tracker, settle
 from rudder_gym.models.catalog import as_model
 from rudder_gym.models.encoded import RewardTracker, step_trackers
 from rudder_gym.models.storage import FilePath
 from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
-from rudder_gym.shaping.rule import Transition
+from rudder_gym.shaping.rule import LearningHost, Transition
 from rudder_gym.shaping.thumbnails import Thumbnails
 from rudder_gym.trees import Tree
 
@@ -38,7 +39,12 @@ class _Running:
 
 
 class Redistribution:
-    """Pays the differences of a model's predictions. `RewardRedistribution` has the arguments."""
+    """Pays the differences of a model's predictions. `RewardRedistribution` has the arguments.
+
+    Attributes:
+        recent_returns: The true returns of the last 100 episodes.
+        listener: Called with the slot, the episode and the rewards paid, when one is learned from.
+    """
 
     def __init__(
         self,
@@ -60,6 +66,8 @@ class Redistribution:
         # A user's model does not tell whether it was fitted: only a frozen one is taken to be.
         self._assume_fitted = not learn
         self._expected_range = getattr(given, "return_range", None)
+        self.recent_returns: deque[float] = deque(maxlen=100)
+        self.listener: Callable[[int, Episode, np.ndarray], None] | None = None
         self._running: dict[int, _Running] = {}
         self._checked_process = False
 
@@ -86,6 +94,11 @@ class Redistribution:
         )
         return [self._pay(*step) for step in zip(episodes, transitions, predictions, strict=True)]
 
+    def peek(self, slot: int, observation: Tree, action: Tree, reward: float) -> float:
+        """What a step that does not end the episode would be paid. Nothing advances."""
+        running = self._running.get(slot) or self._start(slot)
+        return replace(running.ledger).pay(running.tracker.peek(observation, action), reward)
+
     def _start(self, slot: int) -> _Running:
         if self.learn and not self._checked_process:
             self._checked_process = True
@@ -110,6 +123,7 @@ class Redistribution:
             return paid
         del self._running[step.slot]
         if not ended_in_error(step.info):
+            self.recent_returns.append(running.total)
             self._check_scale(running.total)
             self._learn_from(running, step)
         return paid + running.ledger.owed * self.preserve_return
@@ -122,6 +136,11 @@ class Redistribution:
         episode = Episode(observations, actions, rewards, truncated=not last.terminated)
         judged = not isinstance(running.tracker, RewardTracker)
         self.learner.learn(episode, np.array(predictions) if judged else None)
+        if self.listener:
+            paid = settle(
+                np.array(predictions), episode.rewards, running.ledger.say, self.preserve_return
+            )
+            self.listener(last.slot, episode, paid)
 
     def _check_scale(self, total: float) -> None:
         if self._expected_range is None or self.learner.fits:
@@ -136,24 +155,13 @@ class Redistribution:
             )
 
 
-class RedistributionHost:
+class RedistributionHost(LearningHost):
     """What every flavour of redistribution wrapper offers its user."""
-
-    rule: Any
 
     @property
     def model(self) -> Any:
         """The current model. While learning, each refit replaces it."""
         return self.rule.model
-
-    @property
-    def learn(self) -> bool:
-        """Whether finished episodes are learned from. Set it to False to freeze the model."""
-        return bool(self.rule.learn)
-
-    @learn.setter
-    def learn(self, value: bool) -> None:
-        self.rule.learn = value
 
     def save_learner(self, path: FilePath) -> None:
         """Write the model, its say, the remembered episodes and the schedule to one file."""

@@ -5,6 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 from rudder_gym.trees import Tree
 
+HER_REFUSAL = (
+    "HER is not supported: it recomputes rewards with compute_reward, which bypasses every reward "
+    "wrapper, so replayed rewards would not be the ones that were paid"
+)
+
 
 class Transition(NamedTuple):
     """One real step of the environment numbered `slot`. A rule may keep its trees."""
@@ -27,3 +32,18 @@ class RewardRule(Protocol):
 
     def rewards(self, transitions: Sequence[Transition]) -> list[float]:
         """The reward to pay for each transition; there is at most one for each slot."""
+
+
+class LearningHost:
+    """A wrapper whose rule can be frozen."""
+
+    rule: Any
+
+    @property
+    def learn(self) -> bool:
+        """Whether the wrapper learns from what it sees. Set it to False to freeze it."""
+        return bool(self.rule.learn)
+
+    @learn.setter
+    def learn(self, value: bool) -> None:
+        self.rule.learn = value

@@ -17,13 +17,13 @@ _DOUBTFUL, _CONVINCING = 1.5, 3.5
 
 
 class Verdict(NamedTuple):
-    """One unseen episode. Means are over its steps; the last reward never counts as paid.
+    """One unseen episode. Its last step is set aside, because by then the return is known.
 
     Attributes:
         total: Its return.
         claimed: The mean of the model's prediction minus the reward paid so far.
         owed: The mean of the return minus the reward paid so far.
-        error: The model's last prediction minus the return.
+        error: The model's prediction one step before the end, minus the return.
     """
 
     total: float
@@ -34,9 +34,11 @@ class Verdict(NamedTuple):
     @classmethod
     def of(cls, predictions: np.ndarray, rewards: np.ndarray) -> Verdict:
         """Judge `predictions` (T,) against the `rewards` (T,) that the environment paid."""
-        total, paid = rewards.sum(), np.cumsum(rewards)
-        paid[-1] -= rewards[-1]
-        return cls(total, (predictions - paid).mean(), (total - paid).mean(), predictions[-1] - total)
+        total, paid = rewards.sum(), np.cumsum(rewards[:-1])
+        if not paid.size:
+            return cls(total, 0.0, total, predictions[0] - total)
+        claimed = predictions[:-1] - paid
+        return cls(total, claimed.mean(), (total - paid).mean(), predictions[-2] - total)
 
 
 def recent(verdicts: list[Verdict]) -> list[Verdict]:

@@ -31,7 +31,9 @@ class Thumbnails:
         leaves = dict(trees.leaves(space))
         self._is_read = {p: p in read for p, leaf in leaves.items() if pictures.is_picture(leaf)}
         for path in self._is_read:
-            low, high = (self._shrink(path, bound) for bound in (leaves[path].low, leaves[path].high))
+            low, high = (
+                self._shrink(path, bound) for bound in (leaves[path].low, leaves[path].high)
+            )
             leaves[path] = spaces.Box(low, high, dtype=low.dtype.type)
         self.space = trees.as_space(trees.from_leaves(space, leaves))
 

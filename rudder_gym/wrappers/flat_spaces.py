@@ -32,7 +32,9 @@ class FlatSpaces(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, from_gym(env))
         seen = dict(trees.leaves(self.env.observation_space))
         self._pictures = {
-            ".".join(map(str, path)) or "picture": path for path in seen if pictures.is_picture(seen[path])
+            ".".join(map(str, path)) or "picture": path
+            for path in seen
+            if pictures.is_picture(seen[path])
         }
         self._others = {p: leaf for p, leaf in seen.items() if p not in self._pictures.values()}
         flat = {name: seen[path] for name, path in self._pictures.items()}
@@ -66,11 +68,15 @@ class FlatSpaces(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return flat
 
     def _unflatten(self, action: np.ndarray) -> Tree:
-        if action.shape != self.action_space.shape or not (self._continuous or action in self.action_space):
+        if action.shape != self.action_space.shape or not (
+            self._continuous or action in self.action_space
+        ):
             raise ValueError(f"action {action} is outside the space {self.action_space}")
         edges = np.cumsum([np.prod(leaf.shape, dtype=int) for leaf in self._actions.values()])
         values = {}
-        for (path, leaf), part in zip(self._actions.items(), np.split(action, edges[:-1]), strict=True):
+        for (path, leaf), part in zip(
+            self._actions.items(), np.split(action, edges[:-1]), strict=True
+        ):
             if isinstance(leaf, spaces.Box) and not self._continuous:
                 low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
                 part = (low + high + _LEVELS[part] * (high - low)) / 2

@@ -51,7 +51,7 @@ class RewardRedistribution(RedistributionHost, RuleWrapper, gym.utils.RecordCons
         gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **options)
         env = from_gym(env)
         rule = Redistribution(env.observation_space, env.action_space, **options)
-        RuleWrapper.__init__(self, env, rule)
+        RuleWrapper.__init__(self, env, rule, monitor=not preserve_return)
 
 
 class HopfieldRedistribution(RewardRedistribution):

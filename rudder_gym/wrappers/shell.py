@@ -1,17 +1,21 @@
 """Hosts a reward rule on a single environment."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 
 from rudder_gym import trees
-from rudder_gym.shaping.rule import RewardRule, Transition
+from rudder_gym.shaping.rule import HER_REFUSAL, RewardRule, Transition
 
 
 class RuleWrapper(gym.Wrapper):
     """Pays the rewards that `rule` decides, and puts the env's in `info["original_reward"]`."""
 
-    def __init__(self, env: gym.Env, rule: RewardRule) -> None:
+    def __init__(self, env: gym.Env, rule: RewardRule, monitor: bool) -> None:
+        if monitor:
+            from rudder_gym.wrappers.monitor import monitored  # it loads SB3
+
+            env = monitored(env)
         gym.Wrapper.__init__(self, env)
         self.rule = rule
         self._observation: trees.Tree = None
@@ -35,3 +39,7 @@ class RuleWrapper(gym.Wrapper):
         )
         (paid,) = self.rule.rewards([transition])
         return observation, paid, terminated, truncated, {**info, "original_reward": reward}
+
+    def compute_reward(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Refuse HER, which calls this to bypass the wrapper."""
+        raise NotImplementedError(HER_REFUSAL)

@@ -42,7 +42,12 @@ class Head:
 
     @classmethod
     def build(
-        cls, patterns: np.ndarray, weights: np.ndarray, values: np.ndarray, steps: Steps, limit: int | None
+        cls,
+        patterns: np.ndarray,
+        weights: np.ndarray,
+        values: np.ndarray,
+        steps: Steps,
+        limit: int | None,
     ) -> Head:
         """Store `values` (N,) under `patterns` (N, P)."""
         spans = weights * np.ptp(patterns, axis=0)
@@ -90,7 +95,9 @@ class MilestonePredictor(Predictor):
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
         paid = np.append(0.0, np.cumsum(episode.rewards[:-1]))
-        return paid + self._to_come(self.history.patterns([episode], np.float64)[0], episode.actions)
+        return paid + self._to_come(
+            self.history.patterns([episode], np.float64)[0], episode.actions
+        )
 
     def sources(self, episode: EncodedEpisode, step: int, count: int) -> list[Source]:
         """The stored patterns behind the value of the state at `step`."""
@@ -142,9 +149,13 @@ def fit_default(
     first = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
     # The root keeps the few large advantages from deciding alone what counts as similar.
     targets = np.sign(advantages) * np.sqrt(np.abs(advantages))
-    weights = _Metric(first, _SPARSITY, device).train(patterns, targets, steps.episodes, _ADVANTAGE_UPDATES)
+    weights = _Metric(first, _SPARSITY, device).train(
+        patterns, targets, steps.episodes, _ADVANTAGE_UPDATES
+    )
     advantage = Head.build(patterns, weights, advantages, steps, limit)
-    return MilestonePredictor(history, value, advantage, _unexplained(value.queries(finals), episodes))
+    return MilestonePredictor(
+        history, value, advantage, _unexplained(value.queries(finals), episodes)
+    )
 
 
 class _Metric:
@@ -153,7 +164,9 @@ class _Metric:
     def __init__(self, weights: np.ndarray, sparsity: float, device: str) -> None:
         self._sparsity, self._device = sparsity, device
         self._logs = torch.tensor(np.log(weights), dtype=torch.float32, device=device)
-        self._optimizer = torch.optim.Adam([self._logs.requires_grad_()], _LEARNING_RATE, (0.8, 0.95))
+        self._optimizer = torch.optim.Adam(
+            [self._logs.requires_grad_()], _LEARNING_RATE, (0.8, 0.95)
+        )
 
     def train(
         self, patterns: np.ndarray, targets: np.ndarray, episodes: np.ndarray, updates: int
@@ -162,11 +175,14 @@ class _Metric:
         visited = []
         for rows in torch.randint(len(patterns), (updates, _QUERIES + _STORED)).numpy():
             batch, wanted, owners = (
-                torch.from_numpy(array[rows]).to(self._device) for array in (patterns, targets, episodes)
+                torch.from_numpy(array[rows]).to(self._device)
+                for array in (patterns, targets, episodes)
             )
             weights = self._logs.exp()
             keys, asked, stored = batch * weights, slice(_QUERIES), slice(_QUERIES, None)
-            found = retrieve(keys[asked], keys[stored], wanted[stored], owners[asked], owners[stored])
+            found = retrieve(
+                keys[asked], keys[stored], wanted[stored], owners[asked], owners[stored]
+            )
             error = (found - wanted[asked]).square().mean()
             self._optimizer.zero_grad()
             ((error + 1e-3).log() + self._sparsity * weights.log1p().sum()).backward()
@@ -174,7 +190,9 @@ class _Metric:
             self._logs.detach().clamp_(max=np.log(_LARGEST_WEIGHT))
             visited.append(self._logs.detach().clone())
         # The mean of the last steps is steadier than the last one.
-        return torch.stack(visited[-updates // 3 :]).mean(dim=0).exp().cpu().numpy().astype(np.float64)
+        return (
+            torch.stack(visited[-updates // 3 :]).mean(dim=0).exp().cpu().numpy().astype(np.float64)
+        )
 
 
 def _rounded(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:

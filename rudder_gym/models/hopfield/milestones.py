@@ -73,10 +73,14 @@ class MilestoneHistory:
             table,
             len(peaks) + len(found.spare),
             np.full(actions.shape[1], 1 / actions.shape[1]) if one_hot else actions.mean(axis=0),
-            linear_value(episodes, observations)[:, None] if found.is_partial else np.zeros((width, 0)),
+            linear_value(episodes, observations)[:, None]
+            if found.is_partial
+            else np.zeros((width, 0)),
         )
 
-        plain = np.full(width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE)))
+        plain = np.full(
+            width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE))
+        )
         plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FACT
         count, moves = len(found.milestones), actions.shape[1] * bool(found.milestones)
         weights = np.repeat(
@@ -111,14 +115,22 @@ class MilestoneHistory:
             moved += (action - self.action_centre) * action.any(axis=1, keepdims=True)
             marked = happened.any(axis=1)
             latest[marked], moved[marked] = happened[marked], 0
-            pattern += [reached, np.minimum(counts / needed, 1), ready, latest, np.arcsinh(2 * moved) / 2]
+            pattern += [
+                reached,
+                np.minimum(counts / needed, 1),
+                ready,
+                latest,
+                np.arcsinh(2 * moved) / 2,
+            ]
         if inputs.shape[1] > events:
             np.maximum(peaks, inputs[:, events : events + self.peaks], out=peaks)
             sums += inputs[:, events + self.peaks :]
             pattern += [peaks, sums]
         return np.concatenate(pattern, axis=1)
 
-    def patterns(self, episodes: Sequence[EncodedEpisode], dtype: type) -> tuple[np.ndarray, np.ndarray]:
+    def patterns(
+        self, episodes: Sequence[EncodedEpisode], dtype: type
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The pattern before each step, episode after episode, and each episode's final one."""
         lengths = np.array([len(episode) for episode in episodes])
         observations = np.concatenate([episode.observations for episode in episodes])
@@ -139,7 +151,9 @@ class MilestoneHistory:
             return observations
         return np.concatenate([observations, observations @ self.readout], axis=1)
 
-    def _run(self, observations: np.ndarray, actions: np.ndarray, sizes: np.ndarray, dtype: type) -> np.ndarray:
+    def _run(
+        self, observations: np.ndarray, actions: np.ndarray, sizes: np.ndarray, dtype: type
+    ) -> np.ndarray:
         # Longest first, so that the episodes still running are always the first few.
         order = np.argsort(-sizes, kind="stable")
         starts = (np.cumsum(sizes) - sizes)[order]
@@ -148,7 +162,9 @@ class MilestoneHistory:
         patterns = np.empty((0, 0))
         for t, count in enumerate(running):
             rows = starts[:count] + t
-            arrived = np.hstack([observations[rows], actions[rows], observations[rows - 1] * bool(t)])
+            arrived = np.hstack(
+                [observations[rows], actions[rows], observations[rows - 1] * bool(t)]
+            )
             pattern = self.advance(states[:count], arrived)
             if not t:
                 patterns = np.empty((len(observations), pattern.shape[1]), dtype)

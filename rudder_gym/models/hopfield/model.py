@@ -25,7 +25,9 @@ class Preset(NamedTuple):
 PRESETS = {
     "quick": Preset(Protocol(150, 0.03, None, pieces=24, queries=192, stored=768), "weights", 4096),
     "paper": Preset(Protocol(10_000, 1e-3, query_episodes=4), "linear", None),
-    "minerl": Preset(Protocol(100, 1e-3, 8, pieces=96, queries=2048, stored=8192, deltas=True), "mlp", 4096),
+    "minerl": Preset(
+        Protocol(100, 1e-3, 8, pieces=96, queries=2048, stored=8192, deltas=True), "mlp", 4096
+    ),
 }
 
 
@@ -95,7 +97,12 @@ class HopfieldModel(FeatureModel):
         return trainer.fit(None if self.exact else memory)
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("history", "mapping", "preset", "updates", "exact")}
+        return {
+            name: getattr(self, name)
+            for name in ("history", "mapping", "preset", "updates", "exact")
+        }
 
     def _load_predictor(self, state: dict[str, Any]) -> Predictor:
-        return (MilestonePredictor if self.history == MILESTONES else PaperPredictor).from_state(state)
+        return (MilestonePredictor if self.history == MILESTONES else PaperPredictor).from_state(
+            state
+        )

@@ -69,7 +69,12 @@ class KeyNetwork(nn.Module):
         if mapping == "linear":
             self.mapping = nn.Linear(size, _LINEAR_SIZE)
         elif mapping == "mlp":
-            hidden = [nn.Linear(size, _MLP_SIZE), nn.ReLU(), nn.Linear(_MLP_SIZE, _MLP_SIZE), nn.ReLU()]
+            hidden = [
+                nn.Linear(size, _MLP_SIZE),
+                nn.ReLU(),
+                nn.Linear(_MLP_SIZE, _MLP_SIZE),
+                nn.ReLU(),
+            ]
             self.mapping = nn.Sequential(*hidden, nn.Linear(_MLP_SIZE, _MLP_SIZE))
 
     def keys(self, patterns: Tensor) -> Tensor:
@@ -136,7 +141,9 @@ class Trainer:
         firsts = np.cumsum(counts) - counts
         self._owners = np.repeat(np.arange(len(episodes)), counts)
         self._ranks = np.arange(counts.sum()) - firsts[self._owners]
-        self._is_real = self._ranks[:, None] * size + np.arange(size) < self._lengths[self._owners, None]
+        self._is_real = (
+            self._ranks[:, None] * size + np.arange(size) < self._lengths[self._owners, None]
+        )
         width = episode_features(episodes[0], protocol.deltas).shape[1]
         self._features = np.zeros((counts.sum(), size, width), np.float32)
         rows = self._features.reshape(-1, width)
@@ -167,11 +174,15 @@ class Trainer:
         """The squared error of the standardised returns of pieces `asked`, read from `stored`."""
         shared = asked is stored
         pieces = asked if shared else np.concatenate([asked, stored])
-        patterns = self.network.history(self._tensor(self._features[pieces]), self._states[pieces])[0]
+        patterns = self.network.history(self._tensor(self._features[pieces]), self._states[pieces])[
+            0
+        ]
         rows = np.flatnonzero(self._is_real[pieces])
         split = np.count_nonzero(self._is_real[asked])
         query_rows = _sample(rows[:split], self._protocol.queries)
-        rows = np.append(query_rows, _sample(rows if shared else rows[split:], self._protocol.stored))
+        rows = np.append(
+            query_rows, _sample(rows if shared else rows[split:], self._protocol.stored)
+        )
         owners = self._owners[pieces][rows // patterns.shape[1]]
         sizes = [len(query_rows), len(rows) - len(query_rows)]
         chosen = patterns.flatten(0, 1).index_select(0, self._tensor(rows))
@@ -206,7 +217,9 @@ class Trainer:
         for rank in range(self._ranks.max() + 1):
             ranked = np.flatnonzero(self._ranks == rank)
             for pieces in np.split(ranked, range(block, len(ranked), block)):
-                found, states = self.network(self._tensor(self._features[pieces]), self._states[pieces])
+                found, states = self.network(
+                    self._tensor(self._features[pieces]), self._states[pieces]
+                )
                 if not keys.size:
                     keys = np.empty((sizes.sum(), found.shape[2]), np.float32)
                 real = self._is_real[pieces]

@@ -115,4 +115,10 @@ class _Retrieval(torch.autograd.Function):
             torch.mm(logit_grad, keys, out=query_grad[block])
             key_grad.addmm_((blocks.queries[block] * pattern_scale[block, None]).T, logit_grad)
         query_grad *= 2 * pattern_scale[:, None]
-        return query_grad, key_grad[:-1].T + 2 * keys * key_grad[-1, :, None], value_grad, None, None
+        return (
+            query_grad,
+            key_grad[:-1].T + 2 * keys * key_grad[-1, :, None],
+            value_grad,
+            None,
+            None,
+        )

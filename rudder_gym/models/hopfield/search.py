@@ -72,7 +72,9 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
             target,
         )
         for index in (i - len(summaries) for i in chosen if i >= len(summaries)):
-            trigger, reset, counted, extra = map(int, np.unravel_index(index, milestone_costs.shape))
+            trigger, reset, counted, extra = map(
+                int, np.unravel_index(index, milestone_costs.shape)
+            )
             milestones.append(Milestone(trigger, reset + NEVER, counted, extra + 1))
     found = [summaries[index] for index in chosen if index < len(summaries)]
     spare: list[Summary] = []

@@ -37,7 +37,9 @@ class Steps:
         in its group gets its own episode's outcome.
         """
         size, visits = groups.max() + 1, np.bincount(groups)
-        moves, counts = np.unique((groups * size + np.roll(groups, -1))[~self.last], return_counts=True)
+        moves, counts = np.unique(
+            (groups * size + np.roll(groups, -1))[~self.last], return_counts=True
+        )
         origin, goal = np.divmod(moves, size)
         # Staying put is solved exactly, so long waits need no more sweeps than short ones.
         stays = origin == goal
@@ -56,7 +58,10 @@ class Steps:
     def lambda_returns(self, groups: np.ndarray, decay: float) -> np.ndarray:
         """The TD(`decay`) target of each step. The trace fades only when the group changes."""
         values, span = self.values(groups), 1
-        errors, carried = self._errors(values), np.where(groups == np.roll(groups, -1), 1, decay) * ~self.last
+        errors, carried = (
+            self._errors(values),
+            np.where(groups == np.roll(groups, -1), 1, decay) * ~self.last,
+        )
         while carried.max() > 1e-3:
             errors = errors + carried * np.roll(errors, -span)
             carried, span = carried * np.roll(carried, -span), 2 * span
@@ -85,7 +90,9 @@ def linear_value(episodes: Sequence[EncodedEpisode], sample: np.ndarray) -> np.n
     whiten = axes[:count].T / sizes[:count] * np.sqrt(len(centred))
     changes, rewards = 0.1 * np.eye(count + 1), np.zeros(count + 1)
     for episode in episodes:
-        now = np.column_stack([(episode.observations[:-1] - centre) @ whiten, np.ones(len(episode))])
+        now = np.column_stack(
+            [(episode.observations[:-1] - centre) @ whiten, np.ones(len(episode))]
+        )
         changes -= now.T @ np.diff(now, axis=0, append=0)
         rewards += episode.rewards @ now
     weights = np.linalg.solve(changes, rewards)[:-1]

@@ -1,0 +1,115 @@
+"""Hosts one reward rule for all the environments of an SB3 VecEnv."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    VecMonitor,
+    VecNormalize,
+    is_vecenv_wrapped,
+)
+
+from rudder_gym import trees
+from rudder_gym.shaping.beliefs import Belief, BeliefHost, BeliefRule
+from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
+from rudder_gym.shaping.rule import HER_REFUSAL, RewardRule, Transition
+
+
+class VecRuleWrapper(VecEnvWrapper):
+    """Pays the rewards that `rule` decides, and puts the envs' in `info["original_reward"]`."""
+
+    def __init__(self, venv: VecEnv, rule: RewardRule, monitor: bool) -> None:
+        if not isinstance(venv, VecEnv):
+            raise TypeError(f"expected an SB3 VecEnv, got {venv!r}")
+        if is_vecenv_wrapped(venv, VecNormalize):
+            warnings.warn(
+                f"VecNormalize rescales and clips, so it belongs outside {type(self).__name__}",
+                stacklevel=3,
+            )
+        if monitor and not (
+            is_vecenv_wrapped(venv, VecMonitor) or all(venv.env_is_wrapped(Monitor))
+        ):
+            venv = VecMonitor(venv)
+        super().__init__(venv)
+        self.rule = rule
+        self._observations: trees.Tree = None
+        self._actions: trees.Tree = None
+
+    def reset(self) -> Any:
+        observations = self.venv.reset()
+        for slot in range(self.num_envs):
+            self.rule.begin(slot)
+        self._observations = trees.snapshot(observations)
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        if self._observations is None:
+            raise RuntimeError("call reset() before step()")
+        self._actions = [trees.snapshot(action) for action in actions]
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        previous, self._observations = self._observations, trees.snapshot(observations)
+        transitions = []
+        for slot, (reward, done, info) in enumerate(
+            zip(rewards.tolist(), dones, infos, strict=True)
+        ):
+            following = (
+                trees.snapshot(info["terminal_observation"])
+                if done
+                else trees.at(self._observations, slot)
+            )
+            truncated = bool(done and info.get("TimeLimit.truncated"))
+            step = trees.at(previous, slot), self._actions[slot], reward, following
+            transitions.append(
+                Transition(slot, *step, bool(done) and not truncated, truncated, info)
+            )
+        paid = np.array(self.rule.rewards(transitions), dtype=np.result_type(rewards, np.float32))
+        return (
+            observations,
+            paid,
+            dones,
+            [{**t.info, "original_reward": t.reward} for t in transitions],
+        )
+
+    def env_method(self, method_name: str, *arguments: Any, **options: Any) -> list[Any]:
+        if method_name == "compute_reward":
+            raise NotImplementedError(HER_REFUSAL)
+        return super().env_method(method_name, *arguments, **options)
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        if attr_name == "learn":  # passed on, it would be set on envs that never read it
+            setattr(self, attr_name, value)
+        else:
+            super().set_attr(attr_name, value, indices)
+
+
+class VecRedistribution(RedistributionHost, VecRuleWrapper):
+    """`RewardRedistribution` for a VecEnv, with the same options: one learner for all its envs.
+
+    Example:
+        >>> from stable_baselines3.common.env_util import make_vec_env
+        >>> venv = VecRedistribution(make_vec_env("KeyChest-MDP-nk1-pl0-v0", n_envs=4))
+        >>> venv.model.say
+        0.0
+    """
+
+    def __init__(self, venv: VecEnv, model: Any = "auto", **options: Any) -> None:
+        rule = Redistribution(venv.observation_space, venv.action_space, model, **options)
+        VecRuleWrapper.__init__(self, venv, rule, monitor=not rule.preserve_return)
+
+
+class VecBeliefShaping(BeliefHost, VecRuleWrapper):
+    """`BeliefShaping` for a VecEnv, with the same options: one set of counts for all its envs."""
+
+    def __init__(
+        self, venv: VecEnv, beliefs: Sequence[Belief] = (), *, monitor: bool = True, **options: Any
+    ) -> None:
+        rule = BeliefRule.for_env(venv.observation_space, venv.action_space, beliefs, **options)
+        VecRuleWrapper.__init__(self, venv, rule, monitor)

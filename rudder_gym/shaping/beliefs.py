@@ -1,0 +1,282 @@
+"""Prior beliefs about reward that fade with experience (after Marom and Rosman, 2018)."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.episodes import ended_in_error
+from rudder_gym.models.encoded import require_choice
+from rudder_gym.models.storage import FilePath, read_file, write_file
+from rudder_gym.shaping.redistribution import Redistribution
+from rudder_gym.shaping.rule import LearningHost, Transition
+from rudder_gym.trees import Tree
+
+PSEUDO_COUNT = 3000.0
+MODEL_NAME = "model"
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """Transitions that meet `criterion` are believed to pay `mean`, until experience says more.
+
+    Attributes:
+        criterion: `(observation, action, next_observation) -> bool`.
+        mean: The prior mean, in reward units. A bare `BeliefRule` also takes a vector. With
+            `index`, a function or a mapping from its value to the mean; a value that the mapping
+            lacks matches nothing.
+        pseudo_count: After this many matches, the prior has half of its first weight.
+        name: Names the belief in errors and counts; by default, the criterion's name.
+        index: `(observation, action, next_observation) -> int, str or tuple`. It makes this a
+            family of beliefs, one for each value, each with its own count.
+    """
+
+    criterion: Callable[[Tree, Tree, Tree], Any]
+    mean: Any
+    pseudo_count: float = PSEUDO_COUNT
+    name: str | None = None
+    index: Callable[[Tree, Tree, Tree], Any] | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            if not callable(self.criterion):
+                raise ValueError(f"the criterion must be a function, got {self.criterion!r}")
+            _check_pseudo_count(self.pseudo_count)
+            if self.index and not (callable(self.mean) or isinstance(self.mean, Mapping)):
+                raise ValueError(
+                    f"with index, mean must be a function or a mapping, got {self.mean!r}"
+                )
+            for mean in self.fixed_means:
+                _checked_mean(mean)
+        except ValueError as error:
+            raise ValueError(f"belief {self.label!r}: {error}") from None
+
+    @property
+    def label(self) -> str:
+        """The name, or else the criterion's."""
+        return self.name or getattr(self.criterion, "__name__", type(self.criterion).__name__)
+
+    @property
+    def fixed_means(self) -> list[Any]:
+        """The means that are known before any transition."""
+        return (
+            [self.mean] if not self.index else [] if callable(self.mean) else [*self.mean.values()]
+        )
+
+    def match(
+        self, observation: Tree, action: Tree, following: Tree
+    ) -> tuple[Hashable, Any] | None:
+        """The member of the family that matches (None if this is no family), and its mean."""
+        if not self.criterion(observation, action, following):
+            return None
+        if not self.index:
+            return None, _checked_mean(self.mean)
+        member = _as_key(self.index(observation, action, following))
+        if callable(self.mean):
+            return member, _checked_mean(self.mean(member))
+        return (member, _checked_mean(self.mean[member])) if member in self.mean else None
+
+
+class BeliefRule:
+    """The shaping formula and its counts, for learners that do not go through a wrapper.
+
+    A belief that has matched n times has the weight `w = pseudo_count / (pseudo_count + n)`.
+
+    Args:
+        beliefs: Their means may be vectors; so may rewards.
+        combine: "mean" pays the mean over the matching beliefs of `w * mean + (1 - w) * reward`.
+            "sum" pays the sum of `w * mean`, plus `(1 - the mean of w) * reward`.
+        learn: Whether matches are counted. If not, the priors stop fading.
+    """
+
+    def __init__(
+        self, beliefs: Sequence[Belief], *, combine: str = "mean", learn: bool = True
+    ) -> None:
+        require_choice("combine", combine, ("mean", "sum"))
+        self.combine, self.learn = combine, learn
+        self._beliefs = _by_name([beliefs] if isinstance(beliefs, Belief) else list(beliefs))
+        self._counts: Counter[tuple[str, Hashable]] = Counter()
+        self._credit: Redistribution | None = None
+        self._model_pseudo_count = PSEUDO_COUNT
+
+    @classmethod
+    def for_env(
+        cls,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        beliefs: Sequence[Belief],
+        *,
+        model: Any = None,
+        pseudo_count: float | None = None,
+        **options: Any,
+    ) -> BeliefRule:
+        """The rule of a wrapper, whose rewards are numbers. `BeliefShaping` has the arguments."""
+        rule = cls(beliefs or (), **options)
+        for name, belief in rule._beliefs.items():
+            if any(map(np.ndim, belief.fixed_means)):
+                raise ValueError(
+                    f"belief {name!r} has a vector mean, but an env's reward is a number"
+                )
+        if model is None:
+            if pseudo_count is not None:
+                raise ValueError("pseudo_count is for model=; give each Belief its own")
+            return rule
+        rule._model_pseudo_count = PSEUDO_COUNT if pseudo_count is None else pseudo_count
+        _check_pseudo_count(rule._model_pseudo_count, "the model's ")
+        rule._credit = Redistribution(observation_space, action_space, model, learn=False)
+        if rule._credit.model.episodes_fitted == 0:
+            raise ValueError("the model knows nothing yet: only a fitted one can be a prior")
+        return rule
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """Matches so far by name: a number, or for a family a dict from index value to number."""
+        counts: dict[str, Any] = {name: {} if b.index else 0 for name, b in self._beliefs.items()}
+        counts.update({MODEL_NAME: 0} if self._credit else {})
+        for (name, member), count in self._counts.items():
+            if isinstance(counts[name], dict):
+                counts[name][member] = count
+            else:
+                counts[name] = count
+        return counts
+
+    def shape(
+        self, observation: Tree, action: Tree, next_observation: Tree, reward: Any = 0.0
+    ) -> Any:
+        """The shaped reward of a transition that really happened. It is counted."""
+        return self._shape((observation, action, next_observation), reward, None, self.learn)
+
+    def query(
+        self,
+        observation: Tree,
+        action: Tree,
+        next_observation: Tree,
+        reward: Any = 0.0,
+        slot: int = 0,
+    ) -> Any:
+        """The shaped reward that a transition would get in env number `slot`. Nothing is counted."""
+        credit = self._credit and self._credit.peek(slot, observation, action, reward)
+        return self._shape((observation, action, next_observation), reward, credit, False)
+
+    def save(self, path: FilePath) -> None:
+        """Write the counts to one file. The beliefs are code, and are not saved."""
+        counts = [[*key, count] for key, count in self._counts.items()]
+        write_file(path, "beliefs", {"names": list(self.counts), "counts": counts})
+
+    def load(self, path: FilePath) -> None:
+        """Take over the counts that `save` wrote for beliefs of the same names."""
+
+        def build(state: dict[str, Any]) -> Counter[tuple[str, Hashable]]:
+            if set(state["names"]) != set(self.counts):
+                raise ValueError(f"it counts the beliefs {state['names']}, not {list(self.counts)}")
+            return Counter({(name, _as_key(member)): int(n) for name, member, n in state["counts"]})
+
+        self._counts = read_file(path, "beliefs", build)
+
+    def begin(self, slot: int) -> None:
+        """Note that env number `slot` was reset."""
+        if self._credit:
+            self._credit.begin(slot)
+
+    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
+        """Shape and count each transition in turn."""
+        credits = self._credit.rewards(transitions) if self._credit else [None] * len(transitions)
+        paid = []
+        for step, credit in zip(transitions, credits, strict=True):
+            if ended_in_error(step.info):  # its next observation is noise
+                paid.append(step.reward)
+                continue
+            shaped = self._shape(
+                (step.observation, step.action, step.next_observation),
+                step.reward,
+                credit,
+                self.learn,
+            )
+            if np.ndim(shaped):
+                raise ValueError("a belief gave a vector mean, but an env's reward is a number")
+            paid.append(float(shaped))
+        return paid
+
+    def _shape(
+        self, step: tuple[Tree, Tree, Tree], reward: Any, credit: float | None, count: bool
+    ) -> Any:
+        matches: list[tuple[tuple[str, Hashable], Any, float]] = []
+        if credit is not None:
+            matches.append(((MODEL_NAME, None), credit, self._model_pseudo_count))
+        for name, belief in self._beliefs.items():
+            try:
+                if found := belief.match(*step):
+                    matches.append(((name, found[0]), found[1], belief.pseudo_count))
+            except Exception as error:
+                raise ValueError(f"belief {name!r} failed: {error!r}") from error
+        if not matches:
+            return reward
+        weights = [pseudo / (pseudo + self._counts[key]) for key, _, pseudo in matches]
+        prior = sum(weight * mean for weight, (_, mean, _) in zip(weights, matches, strict=True))
+        shaped = prior / (len(matches) if self.combine == "mean" else 1)
+        shaped = shaped + (1 - sum(weights) / len(matches)) * np.asarray(reward)
+        if count:
+            self._counts.update(key for key, _, _ in matches)
+        return shaped
+
+
+class BeliefHost(LearningHost):
+    """What every flavour of belief wrapper offers its user."""
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """Matches so far by name: a number, or for a family a dict from index value to number."""
+        return self.rule.counts
+
+    def query(
+        self, observation: Tree, action: Tree, next_observation: Tree, reward: float = 0.0
+    ) -> float:
+        """The shaped reward that a transition would get now. Nothing is counted."""
+        return float(self.rule.query(observation, action, next_observation, reward))
+
+    def save_counts(self, path: FilePath) -> None:
+        """Write the counts to one file."""
+        self.rule.save(path)
+
+    def load_counts(self, path: FilePath) -> None:
+        """Resume from `save_counts`' file, which must be for beliefs of the same names."""
+        self.rule.load(path)
+
+
+def _by_name(beliefs: list[Belief]) -> dict[str, Belief]:
+    named: dict[str, Belief] = {}
+    for position, belief in enumerate(beliefs):
+        if not isinstance(belief, Belief):
+            raise TypeError(f"belief {position} is {belief!r}, not a Belief")
+        name = belief.label
+        if name in named or name in (MODEL_NAME, "<lambda>"):
+            name = f"{name} #{position}"
+        named[name] = belief
+    return named
+
+
+def _check_pseudo_count(value: Any, whose: str = "") -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{whose}pseudo_count must be positive and finite, got {value!r}")
+
+
+def _checked_mean(mean: Any) -> Any:
+    if isinstance(mean, float) and math.isfinite(mean):
+        return mean
+    array = np.asarray(mean)
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError(f"the mean must be finite, got {mean!r}")
+    return array.astype(float)[()]
+
+
+def _as_key(value: Any) -> Hashable:
+    """`value` in the form that it has after saving and loading."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return tuple(map(_as_key, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,56 @@
+"""Potential-based shaping (Ng, Harada and Russell, 1999), the usual baseline."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import gymnasium as gym
+
+from rudder_gym.shaping.rule import Transition
+from rudder_gym.trees import Tree
+from rudder_gym.wrappers.shell import RuleWrapper
+
+
+@dataclass
+class _PotentialRule:
+    potential: Callable[[Tree], float]
+    gamma: float
+
+    def begin(self, slot: int) -> None:
+        pass
+
+    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
+        return [
+            t.reward
+            + (0 if t.terminated else self.gamma * self._at(t.next_observation))
+            - self._at(t.observation)
+            for t in transitions
+        ]
+
+    def _at(self, observation: Tree) -> float:
+        if not math.isfinite(value := float(self.potential(observation))):
+            raise ValueError(f"the potential of {observation!r} is {value}, which is not finite")
+        return value
+
+
+class PotentialShaping(RuleWrapper, gym.utils.RecordConstructorArgs):
+    """Adds `gamma * potential(next_observation) - potential(observation)` to each reward.
+
+    The potential is 0 after termination. With the agent's own `gamma` the optimal policy stays the
+    same. `monitor` is as in `BeliefShaping`.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        potential: Callable[[Tree], float],
+        gamma: float = 0.99,
+        *,
+        monitor: bool = True,
+    ) -> None:
+        if not 0 <= gamma <= 1:
+            raise ValueError(f"gamma must be from 0 to 1, got {gamma}")
+        gym.utils.RecordConstructorArgs.__init__(
+            self, _disable_deepcopy=True, potential=potential, gamma=gamma, monitor=monitor
+        )
+        RuleWrapper.__init__(self, env, _PotentialRule(potential, gamma), monitor)
