@@ -17,7 +17,7 @@ from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.shaping import say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state
 
-FIRST_FIT = 8
+FIRST_FIT = 4
 _GROWTH = 0.5
 """A refit is due when new episodes number this share of those that the last fit saw."""
 
@@ -66,11 +66,11 @@ class Learner:
         except ValueError as error:
             raise ValueError(f"episode {self.episodes_seen}: {error}") from None
         self.episodes_seen += 1
-        self._buffer.add(episode)
         if predictions is not None:
-            self._verdicts = say.recent(
-                [*self._verdicts, say.Verdict.of(predictions, episode.rewards)]
-            )
+            usual = np.mean([e.rewards[-1] for e in self._buffer.episodes or [episode]])
+            verdict = say.Verdict.of(predictions, episode.rewards, usual)
+            self._verdicts = say.recent([*self._verdicts, verdict])
+        self._buffer.add(episode)
         if self.episodes_seen >= self._next_fit:
             self._refit()
         # A model that arrived fitted keeps its say until there is evidence either way.
@@ -121,6 +121,7 @@ class Learner:
         with isolated_torch(self.seed + self.fits):
             fitted = model.fit(Episodes(remembered, *self.spaces))
         self.model = fitted if isinstance(fitted, ReturnModel) else model
+        self.model.say = say.earned_say(self._verdicts)
         self.fits += 1
         self.version += 1
-        self._next_fit = self.episodes_seen + math.ceil(_GROWTH * len(remembered))
+        self._next_fit = self.episodes_seen + math.ceil(_GROWTH * (1 + self.model.say) * len(remembered))
