@@ -15,6 +15,7 @@ from benchmarks import synthetic_minerl
 from benchmarks.runner import RESULTS, RUNS, Row, add_runner_arguments, run_cells, write_csv
 from benchmarks.summaries import markdown_table, mean_and_spread
 from rudder_gym.datasets import load_crafter, load_minerl
+from rudder_gym.evaluation.credit import step_credit
 
 TRAINING_EPISODES = 120
 CRAFTER_MILESTONES = (
@@ -56,9 +57,7 @@ def measure(model: Any, episodes: Sequence[rg.Episode], milestones: list[list[in
     """Compare a milestone's credit (its step and the next) with that of the other steps."""
     at_milestones, elsewhere = [], []
     for episode, steps in zip(episodes, milestones, strict=True):
-        # The first step carries the mean return, and the last the remainder: both are set aside.
-        credit = np.diff(model.predict(episode), prepend=0.0)
-        credit[[0, -1]] = 0
+        credit = step_credit(model, episode)
         inner = [step for step in steps if 0 < step < len(episode) - 1]
         at_milestones += [credit[step : step + 2].sum() for step in inner]
         elsewhere.append(np.delete(credit, [0, -1, *inner, *(step + 1 for step in inner)]))

@@ -1,5 +1,6 @@
 """MineRL demonstrations, read without MineRL."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,23 +52,35 @@ def load_minerl(
         skip_damaged: Warn about a damaged demonstration and go on, instead of raising a ValueError.
         max_bytes: A file that unpacks to more is refused unread.
     """
-
-    def read(run: Path) -> recordings.Recording:
-        arrays = read_arrays(run / _FILES[0], max_bytes, ("observation", "action", "reward"))
-        milestones = arrays.pop("reward")
-        found: dict[str, dict[trees.Path, np.ndarray]] = {"observation": {}, "action": {}}
-        for key, values in arrays.items():
-            for (root, *path), entry in _entries(key, values).items():
-                found.get(root, {})[tuple(path)] = entry
-        observations, observation_space = _nest(found["observation"], "observation")
-        actions, action_space = _nest(found["action"], "action")
-        extras = {"name": run.name, "env_rewards": milestones}
-        episode = Episode(observations, actions, milestones, extras=extras)
-        if success is not None:
-            episode.rewards = recordings.final_reward(len(episode), milestones.max() >= success)
-        return episode, observation_space, action_space
-
+    read = partial(_read_run, success=success, max_bytes=max_bytes)
     return recordings.read_recordings(_runs(env_folder(folder, env_id)), read, skip_damaged)
+
+
+def load_plain_twin(obfuscated: Path, name: str, steps: int) -> Episode | None:
+    """The run `name` of `steps` steps, if the plain env's folder beside `obfuscated` has it."""
+    folder = obfuscated.resolve()
+    twin = folder.with_name(folder.name.replace("VectorObf", "")) / name
+    if twin.parent == folder or not (twin / _FILES[0]).is_file():
+        return None
+    read = partial(_read_run, success=None, max_bytes=recordings.MAX_RECORDING_BYTES)
+    (episode,) = recordings.read_recordings([twin], read, skip_damaged=False)
+    return episode if len(episode) == steps else None
+
+
+def _read_run(run: Path, success: float | None, max_bytes: int) -> recordings.Recording:
+    arrays = read_arrays(run / _FILES[0], max_bytes, ("observation", "action", "reward"))
+    milestones = arrays.pop("reward")
+    found: dict[str, dict[trees.Path, np.ndarray]] = {"observation": {}, "action": {}}
+    for key, values in arrays.items():
+        for (root, *path), entry in _entries(key, values).items():
+            found.get(root, {})[tuple(path)] = entry
+    observations, observation_space = _nest(found["observation"], "observation")
+    actions, action_space = _nest(found["action"], "action")
+    extras = {"name": run.name, "env_rewards": milestones}
+    episode = Episode(observations, actions, milestones, extras=extras)
+    if success is not None:
+        episode.rewards = recordings.final_reward(len(episode), milestones.max() >= success)
+    return episode, observation_space, action_space
 
 
 def env_folder(folder: FilePath, env_id: str | None = None) -> Path:

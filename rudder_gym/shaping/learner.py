@@ -19,14 +19,14 @@ from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode
 
 FIRST_FIT = 4
 _GROWTH = 0.5
-"""A refit is due when new episodes number this share of those that the last fit saw."""
 
 
 class Learner:
     """Remembers finished episodes, judges the model on them, and refits it.
 
-    Refits come after 8 episodes, and then each time that half as many again have arrived as the
-    last one saw. As the memory is bounded, so is their amortised cost.
+    The first fit comes after 4 episodes. The next is due when half as many have arrived as the
+    last one saw, or as many if the model has its full say. As the memory is bounded, so is the
+    amortised cost.
 
     Attributes:
         model: The current version. It is replaced, never changed.
@@ -124,4 +124,6 @@ class Learner:
         self.model.say = say.earned_say(self._verdicts)
         self.fits += 1
         self.version += 1
-        self._next_fit = self.episodes_seen + math.ceil(_GROWTH * (1 + self.model.say) * len(remembered))
+        self._next_fit = self.episodes_seen + math.ceil(
+            _GROWTH * (1 + self.model.say) * len(remembered)
+        )

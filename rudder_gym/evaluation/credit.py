@@ -1,0 +1,71 @@
+"""Which steps of an episode got the most credit, and what happened in them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rudder_gym import trees
+from rudder_gym.episodes import Episode
+from rudder_gym.models.catalog import as_model
+
+_MOST_NAMED = 3
+
+
+class CreditedStep(NamedTuple):
+    """A step's index, its credit in reward units, and what changed in the observation."""
+
+    step: int
+    credit: float
+    changes: str
+
+
+def step_credit(model: Any, episode: Episode) -> np.ndarray:
+    """Each step's credit in reward units, shape (T,), with the first and the last set to 0.
+
+    The first step carries the mean return, and the last whatever the model left unexplained.
+    """
+    credit = np.diff(as_model(model).predict(episode), prepend=0.0)
+    credit[[0, -1]] = 0
+    return credit
+
+
+def top_steps(
+    model: Any, episode: Episode, count: int = 5, plain: Episode | None = None
+) -> list[CreditedStep]:
+    """The `count` steps with the largest credit of either sign, largest first.
+
+    A model sees what an action did only on the next step. So a step's changes are those that it
+    arrived with, or if there are none, those that it caused.
+
+    Args:
+        model: A model or a saved file.
+        episode: The episode as the model reads it.
+        count: The most steps to return. Steps without credit are left out.
+        plain: The same play with readable observations, if the model's are obfuscated.
+    """
+    if count < 0:
+        raise ValueError(f"count cannot be negative, got {count}")
+    if plain is not None and len(plain) != len(episode):
+        raise ValueError(f"the plain episode has {len(plain)} steps, but the other {len(episode)}")
+    credit = step_credit(model, episode)
+    ranked = np.argsort(-np.abs(credit), kind="stable")[: min(count, np.count_nonzero(credit))]
+    seen = (plain or episode).observations
+    return [
+        CreditedStep(t, float(credit[t]), _changes(seen, t - 1) or _changes(seen, t) or "no change")
+        for t in ranked.tolist()
+    ]
+
+
+def _changes(observations: trees.Tree, step: int) -> str:
+    """Name the numbers that `step` changed, those that seldom change first."""
+    found = []
+    for path, values in trees.leaves(observations):
+        if values.ndim > 2 or values.dtype.kind not in "biuf":  # pictures and text
+            continue
+        columns = values.reshape(len(values), -1)
+        for column in np.flatnonzero(columns[step] != columns[step + 1]):
+            differences = np.diff(columns[:, column].astype(float))
+            name = f"{path[-1] if path else 'observation'}" + f"[{column}]" * (values.ndim > 1)
+            found.append((np.count_nonzero(differences), f"{name} {differences[step]:+.3g}"))
+    names = [text for _, text in sorted(found, key=lambda item: item[0])]
+    return ", ".join(names[:_MOST_NAMED] + ["..."] * (len(names) > _MOST_NAMED))
