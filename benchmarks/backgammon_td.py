@@ -88,7 +88,7 @@ def new_priors(name: str) -> Priors:
 
 @njit(cache=True, error_model="numpy")
 def prior_terms(priors: Priors, board: Board, count: bool) -> tuple[float, float]:
-    """Return (c, k): reaching `board` with true reward r has the shaped reward c * SIGNS + k * r."""
+    """Return (c, k): reaching `board` with true reward r is paid c * SIGNS + k * r."""
     if len(priors.means) == 0:
         return 0.0, 1.0
     features = board_features(board)

@@ -34,7 +34,7 @@ TEST_EPISODES = 64
 # The quick preset gives the LSTM a 25th of the paper's updates, at 25 times its learning rates.
 QUICK_LSTM_SHARE = 25
 
-# Constructor arguments, each with a horizon at which random play succeeds about a third of the time.
+# Constructor arguments, each with a horizon at which about a third of random play succeeds.
 CORRIDORS: dict[str, dict[str, Any]] = {
     "7 cells, 2 keys, loss 25%": {"length": 7, "keys": 2, "loss_probability": 0.25, "horizon": 35},
     "13 cells, 1 key": {"length": 13, "keys": 1, "loss_probability": 0.0, "horizon": 70},

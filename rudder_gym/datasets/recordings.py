@@ -38,7 +38,7 @@ def final_reward(steps: int, success: bool) -> np.ndarray:
 def read_recordings(
     paths: Sequence[Path], read: Callable[[Path], Recording], skip_damaged: bool
 ) -> Episodes:
-    """Read each path. One is damaged if it cannot be read, or its entries are not the usual ones."""
+    """Read each path. One is damaged if it cannot be read, or has unusual entries."""
 
     def reject(path: Path, why: object) -> None:
         if not skip_damaged:

@@ -60,7 +60,7 @@ class AutoModel(FeatureModel):
 
     Each is judged on how well it predicts an episode's return from the whole episode, with that
     episode left out. Rewards before the last step are passed on as they are, unless they are sums
-    of withheld ones. It takes `keys`, `features`, `seed` and `device`, as every built-in model does.
+    of withheld ones. Like every built-in model, it takes `keys`, `features`, `seed` and `device`.
     """
 
     name = "auto"
@@ -99,13 +99,13 @@ class AutoModel(FeatureModel):
     def _fit_lumps(
         self, episodes: Sequence[EncodedEpisode], early: np.ndarray
     ) -> FourierPredictor | None:
-        """An additive fit, if rewards are better read as sums of the steps since the previous one."""
+        """An additive fit, if each reward is best read as the sum of the steps since the last."""
         if np.count_nonzero(early) > 0.55 * len(early):
             return None
         pieces = [(e, *span) for e in episodes for span in pairwise(_payments(e))]
         pieces = pieces[:: 1 + len(pieces) // _MAX_PIECES]
         as_sums = fit_fourier([_cut(e, start, stop) for e, start, stop in pieces], self.seed)
-        # If rewards are on time, a step alone tells its reward, and the steps before it add nothing.
+        # If rewards are on time, a step alone tells its reward, and earlier steps add nothing.
         alone = fit_fourier([_cut(e, stop - 1, stop) for e, _, stop in pieces], self.seed)
         return as_sums if as_sums.unexplained < min(0.5, alone.unexplained / 2 - 1e-3) else None
 

@@ -4,7 +4,7 @@ import numpy as np
 
 _ROUNDS = 6
 _POOLING = 1.0
-"""How strongly a feature's prior variance is drawn to its group's, in features' worth of evidence."""
+"""How strongly a feature's prior variance is drawn to its group's, in features of evidence."""
 
 _NOISE_GRID = np.logspace(-7, 2, 28)
 

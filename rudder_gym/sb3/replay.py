@@ -110,8 +110,8 @@ class ModelRelabeller:
             ):
                 raise ValueError(
                     "the replay buffer does not hold the rewards that the redistribution wrapper "
-                    "paid. Move wrappers that change rewards or skip frames inside it (VecNormalize "
-                    "may stay outside), or pass relabel=None"
+                    "paid. Move wrappers that change rewards or skip frames inside it "
+                    "(VecNormalize may stay outside), or pass relabel=None"
                 )
             self._stored.append((span, episode))
         self._arrived.clear()

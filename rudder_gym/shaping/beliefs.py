@@ -161,7 +161,7 @@ class BeliefRule:
         reward: Any = 0.0,
         slot: int = 0,
     ) -> Any:
-        """The shaped reward that a transition would get in env number `slot`. Nothing is counted."""
+        """The shaped reward that a transition would get in env `slot`. Nothing is counted."""
         credit = self._credit and self._credit.peek(slot, observation, action, reward)
         return self._shape((observation, action, next_observation), reward, credit, False)
 

@@ -26,7 +26,8 @@ _LEARNING_RATE = 0.15
 _TRACE_DECAY = 0.7
 _COARSE_STEPS = 2000
 _SPARSITY = 0.002
-_ACTION_WEIGHT, _LARGEST_WEIGHT = 2.0, 3.5
+_ACTION_WEIGHT, _CLOCK_WEIGHT, _LARGEST_WEIGHT, _IGNORED = 2.0, 0.35, 3.5, 1e-6
+_MOST_LEVELS, _SAMPLED_LEVELS = 32, 50_000
 # In weighted units, where the kernel is exp(-distance^2):
 _SAME_PATTERN = 0.25  # stored patterns are rounded to this, so that near-equal ones merge
 _NEGLIGIBLE = 0.2  # a feature that spans less is dropped
@@ -127,7 +128,13 @@ def fit_default(
     # Where chance has a part in the return, a feature can fit a few lucky episodes.
     sparsity = _SPARSITY + found.is_partial * _LUCK / len(episodes)
     patterns, finals = history.patterns(episodes, np.float32)
-    steps, metric = Steps(episodes), _Metric(weights, sparsity, device)
+    steps = Steps(episodes)
+    # A clock makes every visit to a state look new, so episodes could not share what they found.
+    is_clock = steps.always_rising(patterns) & (not found.is_partial)
+    width = episodes[0].observations.shape[1]
+    weights[:width] *= [_level_sharpness(column) for column in patterns[:, :width].T]
+    weights[is_clock] = _IGNORED
+    metric = _Metric(weights, sparsity, device)
 
     # More steps can tell finer states apart than the sample that the weights are learned on.
     fineness = float(np.clip((len(patterns) / _COARSE_STEPS) ** 0.25, 1, 2))
@@ -146,6 +153,7 @@ def fit_default(
     advantages, actions = steps.advantages(values, groups), [e.actions for e in episodes]
     patterns = np.concatenate([patterns, np.concatenate(actions)], axis=1)
     spread = max(1.0, patterns[:, len(weights) :].var(axis=0).sum())
+    weights[is_clock] = _CLOCK_WEIGHT  # the right action may still depend on the time
     first = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
     # The root keeps the few large advantages from deciding alone what counts as similar.
     targets = np.sign(advantages) * np.sqrt(np.abs(advantages))
@@ -164,6 +172,7 @@ class _Metric:
     def __init__(self, weights: np.ndarray, sparsity: float, device: str) -> None:
         self._sparsity, self._device = sparsity, device
         self._logs = torch.tensor(np.log(weights), dtype=torch.float32, device=device)
+        self._ceiling = self._logs.clamp(min=np.log(_LARGEST_WEIGHT))
         self._optimizer = torch.optim.Adam(
             [self._logs.requires_grad_()], _LEARNING_RATE, (0.8, 0.95)
         )
@@ -187,12 +196,18 @@ class _Metric:
             self._optimizer.zero_grad()
             ((error + 1e-3).log() + self._sparsity * weights.log1p().sum()).backward()
             self._optimizer.step()
-            self._logs.detach().clamp_(max=np.log(_LARGEST_WEIGHT))
+            self._logs.detach().clamp_(max=self._ceiling)
             visited.append(self._logs.detach().clone())
         # The mean of the last steps is steadier than the last one.
         return (
             torch.stack(visited[-updates // 3 :]).mean(dim=0).exp().cpu().numpy().astype(np.float64)
         )
+
+
+def _level_sharpness(column: np.ndarray) -> float:
+    """For a feature with few levels, the factor that puts them as far apart as a bit's two."""
+    levels = np.unique(column[:: 1 + len(column) // _SAMPLED_LEVELS])
+    return max(1.0, 1 / np.median(np.diff(levels))) if 2 < len(levels) <= _MOST_LEVELS else 1.0
 
 
 def _rounded(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ _WELL_EXPLAINED = 0.05
 
 
 class Milestone(NamedTuple):
-    """Event `trigger` happened when `counted` had happened `needed` times since `reset` last did."""
+    """Event `trigger` came after `counted` had come `needed` times since the last `reset`."""
 
     trigger: int
     reset: int

@@ -30,6 +30,11 @@ class Steps:
         timed_out = (self.lengths == self.lengths.max()) | [e.truncated for e in episodes]
         self._timed_out = self.last & timed_out[self.episodes]
 
+    def always_rising(self, patterns: np.ndarray) -> np.ndarray:
+        """Which columns of `patterns` (N, P) grow on every step of every episode."""
+        rises = (patterns[1:] > patterns[:-1])[~self.last[:-1]]
+        return rises.all(axis=0) & rises.any(axis=0)
+
     def values(self, groups: np.ndarray) -> np.ndarray:
         """The reward to come from each step on, if steps of one group (N,) are the same state.
 
