@@ -6,14 +6,15 @@ python -m benchmarks.backgammon
 import argparse
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import backgammon_td as td
+from benchmarks import figures
 from benchmarks.backgammon_opponents import Player, gnubg, match, pubeval
-from benchmarks.runner import RESULTS, RUNS, Row, add_runner_arguments, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
 from rudder_gym.envs.backgammon.rules import Board, legal_plays
 
 PRIORS = {"none": "no shaping", "simple": "simple priors", "complex": "complex priors"}
@@ -57,16 +58,54 @@ def train(
     }
 
 
+def games_to_milestone(wins: Sequence[float]) -> float:
+    """When the curve `wins` first reaches 20%, by linear interpolation; infinity if never."""
+    games, rates = np.array([0, *CHECKPOINTS]), np.array([0, *wins])
+    if rates.max() < MILESTONE:
+        return np.inf
+    after = int((rates >= MILESTONE).argmax())
+    return float(np.interp(MILESTONE, rates[after - 1 : after + 1], games[after - 1 : after + 1]))
+
+
+def _table(runs: Sequence[Row]) -> str:
+    shown, lines = (1000, 3000, 10_000, 30_000), []
+    for priors, label in PRIORS.items():
+        chosen = select(runs, priors=priors)
+        wins = np.array([run["pubeval_wins"] for run in chosen])
+        lines.append(
+            [
+                label,
+                *(mean_and_spread(100 * wins[:, CHECKPOINTS.index(games)]) for games in shown),
+                mean_and_spread([games_to_milestone(curve) for curve in wins], 0),
+                mean_and_spread([100 * run["gnubg_wins"] for run in chosen]),
+                mean_and_spread([run["gnubg_points"] for run in chosen], 2),
+                f"{min(run['games_per_second'] for run in chosen):.0f}",
+            ]
+        )
+    header = ["Games to 20%", "% against gnubg", "Points a game against gnubg", "Games/s, slowest"]
+    return markdown_table(["Priors", *(f"% after {games:,}" for games in shown), *header], lines)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_runner_arguments(parser)
-    options = parser.parse_args(arguments)
-    cells = [
-        dict(priors=p, seed=s, checkpoints=list(CHECKPOINTS), test_games=500, final_games=2000)
-        for s in range(5)
-        for p in PRIORS
+    options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "backgammon")
+    budget = {"checkpoints": list(CHECKPOINTS), "test_games": 500, "final_games": 2000}
+    cells = [{"priors": priors, "seed": seed, **budget} for seed in range(5) for priors in PRIORS]
+    runs = run_cells(train, cells, options.store, options.workers, options.scheduler)
+    rows = [
+        {
+            **{key: run[key] for key in ("priors", "seed", "gnubg_wins", "gnubg_points")},
+            **{f"wins_{n}": won for n, won in zip(CHECKPOINTS, run["pubeval_wins"], strict=True)},
+        }
+        for run in runs
     ]
-    run_cells(train, cells, RUNS / "backgammon", options.workers, options.scheduler)
+    write_csv(options.output / "backgammon.csv", rows)
+    axes = figures.panels(1, 1, (8, 3))
+    for index, (priors, label) in enumerate(PRIORS.items()):
+        wins = 100 * np.array([run["pubeval_wins"] for run in select(runs, priors=priors)])
+        figures.band(axes[0], CHECKPOINTS, wins, label, f"C{index}")
+    axes[0].set(xscale="log", xlabel="training games", ylabel="% wins against pubeval")
+    figures.save(axes, options.output / "backgammon.png")
+    publish(options.output / "backgammon.md", _table(runs))
 
 
 if __name__ == "__main__":

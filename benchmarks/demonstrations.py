@@ -6,15 +6,17 @@ python -m benchmarks.demonstrations
 import argparse
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import rudder_gym as rg
 from benchmarks import synthetic_minerl
-from benchmarks.runner import RESULTS, RUNS, Row, add_runner_arguments, run_cells, write_csv
-from benchmarks.summaries import markdown_table, mean_and_spread
+from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
 from rudder_gym.datasets import load_crafter, load_minerl
+from rudder_gym.datasets.minerl import load_plain_twin
 from rudder_gym.evaluation.credit import step_credit
 
 TRAINING_EPISODES = 120
@@ -82,8 +84,7 @@ def score(source: str, model: str, shuffled: bool, seed: int) -> Row:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    add_runner_arguments(parser)
-    options = parser.parse_args(arguments)
+    options = parse_options(parser, arguments, "demonstrations")
     for source, seed in product(SOURCES, options.seeds):  # recorded once, before workers race to
         load(source, seed)
     arms = [("default", False), ("minerl preset", False), ("default", True)]
@@ -91,19 +92,30 @@ def main(arguments: Sequence[str] | None = None) -> None:
         {"source": source, "model": model, "shuffled": shuffled, "seed": seed}
         for source, (model, shuffled), seed in product(SOURCES, arms, options.seeds)
     ]
-    rows = run_cells(score, cells, RUNS / "demonstrations", options.workers, options.scheduler)
-    write_csv(RESULTS / "demonstrations.csv", rows)
+    rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
+    write_csv(options.output / "demonstrations.csv", rows)
     table = []
     for source, (model, shuffled) in product(SOURCES, arms):
-        chosen = [
-            r for r in rows if (r["source"], r["model"], r["shuffled"]) == (source, model, shuffled)
-        ]
+        chosen = select(rows, source=source, model=model, shuffled=shuffled)
         figures = [
             mean_and_spread([row[name] for row in chosen], digits)
             for name, digits in (("milestone_credit", 3), ("other_credit", 4), ("ratio", 1))
         ]
         table.append([source, model + ", shuffled returns" * shuffled, *figures])
-    print(markdown_table(["Source", "Model", "Milestone", "Other steps", "Ratio"], table))
+    header = ["Source", "Model", "Credit at a milestone", "Mean absolute elsewhere", "Ratio"]
+    publish(options.output / "demonstrations.md", markdown_table(header, table))
+    example = load(SOURCES[1], options.seeds[0])[0]
+    _draw_example(example, synthetic_minerl.recording(options.seeds[0]), options.output)
+
+
+def _draw_example(episodes: rg.Episodes, root: Path, output: Path) -> None:
+    """The first successful held-out run, labelled from its plain twin."""
+    model = rg.HopfieldModel().fit(episodes[:TRAINING_EPISODES])
+    episode = next(e for e in episodes[TRAINING_EPISODES:] if e.total_reward)
+    plain = load_plain_twin(
+        root / synthetic_minerl.OBFUSCATED, episode.extras["name"], len(episode)
+    )
+    rg.plot_credit(model, episode, plain=plain, top=8).savefig(output / "demonstration.png", dpi=90)
 
 
 if __name__ == "__main__":

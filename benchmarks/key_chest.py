@@ -11,14 +11,15 @@ import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks.runner import RESULTS, RUNS, Row, add_runner_arguments, run_cells, write_csv
+from benchmarks.key_chest_report import report
+from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.summaries import publish
 from rudder_gym.envs.key_chest import sample_episodes
 
 ENVS = [name.removeprefix("KeyChest-").removesuffix("-v0") for name in rg.envs.KEY_CHEST_IDS]
@@ -107,19 +108,14 @@ def robustness_cells() -> list[Row]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=[*FOLDS, "robustness"], default="quick")
     parser.add_argument("--envs", nargs="+", choices=ENVS, default=ENVS, metavar="ENV")
     columns = [*PAPER_COLUMNS, DEFAULT]
     parser.add_argument("--columns", nargs="+", choices=columns, default=columns, metavar="COLUMN")
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--folds", type=int, help="default: 3 for quick, 10 for paper")
-    parser.add_argument("--store", type=Path, default=RUNS / "key_chest", help="finished cells")
-    parser.add_argument("--output", type=Path, default=RESULTS, help="the CSV, table and figures")
-    add_runner_arguments(parser)
-    options = parser.parse_args(arguments)
+    options = parse_options(parser, arguments, "key_chest")
     if options.preset == "robustness":
         cells = robustness_cells()
     else:
@@ -134,9 +130,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
     write_csv(options.output / f"key_chest_{options.preset}.csv", rows)
     if rows:
-        from benchmarks.key_chest_report import report
-
-        print(report(rows, options.preset, options.output))
+        tables = report(rows, options.preset, options.output)
+        publish(options.output / f"key_chest_{options.preset}.md", tables)
     if len(rows) < len(cells):
         raise SystemExit(1)
 

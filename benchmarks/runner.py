@@ -31,8 +31,13 @@ CellFunction = Callable[..., Mapping[str, Any]]
 _Outcomes = Iterator[tuple[Path, Row | str]]  # a cell's file, and its result or why it failed
 
 
-def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add ``--workers`` and ``--scheduler``, to be handed on to :func:`run_cells`."""
+def parse_options(
+    parser: argparse.ArgumentParser, arguments: Sequence[str] | None, name: str
+) -> argparse.Namespace:
+    """Parse `arguments`, with the options that every benchmark has added to `parser`."""
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("--store", type=Path, default=RUNS / name, help="finished cells")
+    parser.add_argument("--output", type=Path, default=RESULTS, help="CSV, tables and figures")
     parser.add_argument(
         "--workers",
         type=int,
@@ -42,6 +47,7 @@ def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler"
     )
+    return parser.parse_args(arguments)
 
 
 def run_cells(

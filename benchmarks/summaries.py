@@ -1,11 +1,25 @@
 """Summaries of seeds, and the tables that show them."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from benchmarks.runner import Row
+
 _RESAMPLES = 2000
+
+
+def select(rows: Iterable[Row], **wanted: Any) -> list[Row]:
+    """The rows that have the `wanted` values. A missing value is None."""
+    return [row for row in rows if all(row.get(key) == value for key, value in wanted.items())]
+
+
+def distinct(rows: Iterable[Row], key: str) -> list[Any]:
+    """The values of `key`, in order of appearance."""
+    return list(dict.fromkeys(row[key] for row in rows))
 
 
 def interquartile_mean(values: ArrayLike) -> np.ndarray:
@@ -38,3 +52,10 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     """A Markdown table."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def publish(path: Path, tables: str) -> None:
+    """Print `tables`, and write them to `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(tables + "\n", encoding="utf-8")
+    print(tables)
