@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-minerl lint
+.PHONY: demo test test-minerl test-wheel lint
 
 demo: .venv/.demo
 	$(BIN)/python examples/quickstart.py
@@ -13,6 +13,9 @@ test: .venv/.dev
 test-minerl:
 	bash tests_minerl/install.sh
 	.venv-minerl/bin/python -m pytest tests_minerl
+
+test-wheel: .venv/.dev
+	bash .ci/check_install.sh wheel
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
