@@ -3,7 +3,7 @@
 The outputs estimate: player 1 wins, wins a gammon, player 2 wins, wins a gammon.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -69,7 +69,7 @@ def new_network(rng: np.random.Generator) -> Network:
 
 def new_priors(name: str) -> Priors:
     """Return the priors "none", "simple" or "complex", with counts of zero."""
-    rows = {"none": (), "simple": tables.SIMPLE, "complex": tables.COMPLEX}[name]
+    rows: Any = {"none": (), "simple": tables.SIMPLE, "complex": tables.COMPLEX}[name]
     features, requires = np.zeros((2, len(rows)), np.int64)
     beliefs = np.full((len(rows), CHECKERS + 1), -1, np.int64)
     means: list[float] = []

@@ -80,7 +80,7 @@ def fitting() -> Row:
     time_taken, memory = seconds(fit, 5), _peak_bytes(fit)
     figures = {
         "One `paper` update, against the dense reference": (
-            f"{reference / ours:.1f} times faster ({1e3 * ours:.0f} ms and {1e3 * reference:.0f} ms)"
+            f"{reference / ours:.1f} times faster ({ours:.3f} s and {reference:.3f} s)"
         ),
         "The default fit, against 10,000 reference updates": (
             f"{1e4 * reference / time_taken:,.0f} times faster ({time_taken:.2f} s)"

@@ -226,7 +226,8 @@ def _play_until_clean(env: gym.Env, act: Callable[[Tree], Tree], seed: int | Non
     attempts = 10
     for attempt in range(attempts):
         observation, _ = env.reset(seed=None if attempt else seed)
-        observations, actions, rewards = [trees.snapshot(observation)], [], []
+        observations, actions = [trees.snapshot(observation)], []
+        rewards: list[float] = []
         terminated = truncated = False
         while not (terminated or truncated):
             if len(rewards) == MAX_COLLECTED_STEPS:

@@ -217,3 +217,28 @@ class _Spy(gym.Wrapper):
         result = self.env.step(action)
         self.originals.append(result[4]["original_reward"])
         return result
+
+
+class ReusesArrays(gym.ObservationWrapper):
+    """Returns the same array on every step, as fast simulators do."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.array = np.zeros(env.observation_space.shape, np.float32)
+
+    def observation(self, observation):
+        self.array[:] = observation
+        return self.array
+
+
+# Every built-in model, small enough to fit in a moment.
+MODELS = {
+    "default": lambda **options: rg.HopfieldModel(**options),
+    "auto": lambda **options: rg.AutoModel(**options),
+    "additive": lambda **options: rg.AdditiveModel(**options),
+    "rrd": lambda **options: rg.AdditiveModel(network="mlp", updates=5, **options),
+    "lstm": lambda **options: rg.LSTMModel(updates=5, **options),
+    "lstm-reset-max": lambda **options: rg.LSTMModel(history="reset-max", updates=5, **options),
+    "reset-max": lambda **options: rg.HopfieldModel(updates=5, **options),
+    "minerl": lambda **options: rg.HopfieldModel(preset="minerl", updates=2, **options),
+}

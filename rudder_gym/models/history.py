@@ -92,7 +92,7 @@ def _lstm(width: int, sparse: bool) -> nn.LSTM:
                 mask = torch.ones_like(parameter)
                 mask[entry] = mask[output] = 0
                 mask[cell] = name != "weight_hh_l0"
-                parameter *= mask
+                parameter.mul_(mask)
                 parameter.register_hook(lambda grad, mask=mask: grad * mask.to(grad))
             weights["bias_ih_l0"][entry] = weights["bias_ih_l0"][output] = _ALWAYS_OPEN
     return lstm

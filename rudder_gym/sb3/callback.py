@@ -93,7 +93,7 @@ class RedistributionCallback(BaseCallback):
     def _log(self) -> None:
         rules = list(self._rules.values())
         errors = [error for rule in rules if np.isfinite(error := rule.learner.held_out_error)]
-        figures = {
+        figures: dict[str, list[Any]] = {
             "true_return": [total for rule in rules for total in rule.recent_returns],
             "held_out_error": errors,
             "say": [rule.model.say * rule.has_fitted_model for rule in rules],

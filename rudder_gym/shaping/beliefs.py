@@ -162,7 +162,7 @@ class BeliefRule:
         slot: int = 0,
     ) -> Any:
         """The shaped reward that a transition would get in env `slot`. Nothing is counted."""
-        credit = self._credit and self._credit.peek(slot, observation, action, reward)
+        credit = self._credit.peek(slot, observation, action, reward) if self._credit else None
         return self._shape((observation, action, next_observation), reward, credit, False)
 
     def save(self, path: FilePath) -> None:

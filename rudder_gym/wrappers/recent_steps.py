@@ -39,13 +39,13 @@ class RecentSteps(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        first = spaces.flatten(self.env.observation_space, observation)
+        first = np.asarray(spaces.flatten(self.env.observation_space, observation))
         self._blocks[:] = 0
-        self._blocks[0, : np.size(first)] = first  # type: ignore[arg-type]
+        self._blocks[0, : first.size] = first
         return self._blocks.flatten(), info
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._blocks[1:] = self._blocks[:-1]
-        self._blocks[0] = spaces.flatten(self._step_space, (observation, action))
+        self._blocks[0] = np.asarray(spaces.flatten(self._step_space, (observation, action)))
         return self._blocks.flatten(), reward, terminated, truncated, info

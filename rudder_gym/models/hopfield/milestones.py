@@ -135,7 +135,7 @@ class MilestoneHistory:
         lengths = np.array([len(episode) for episode in episodes])
         observations = np.concatenate([episode.observations for episode in episodes])
         if not self._parts[-1].stop:
-            patterns = self._seen(observations).astype(dtype, copy=False)
+            patterns: np.ndarray = self._seen(observations).astype(dtype, copy=False)
         else:
             actions = np.concatenate([np.pad(e.actions, ((1, 0), (0, 0))) for e in episodes])
             patterns = self._run(observations, actions, lengths + 1, dtype)

@@ -66,7 +66,7 @@ class _Blocks:
         weights = self._buffer[: len(queries)]
         if block != self._buffered:
             torch.mm(queries * _LOG2_E, self.keys.T, out=weights)  # exp2 is twice as fast as exp
-            if self.query_episodes is not None:
+            if self.query_episodes is not None and self.key_episodes is not None:
                 weights.masked_fill_(self.query_episodes[block, None] == self.key_episodes, _MASKED)
             weights.sub_(weights.amax(dim=1, keepdim=True)).clamp_min_(_LOWEST_EXPONENT).exp2_()
             self._buffered = block

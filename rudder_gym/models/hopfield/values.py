@@ -91,7 +91,7 @@ def linear_value(episodes: Sequence[EncodedEpisode], sample: np.ndarray) -> np.n
     centre = sample.mean(axis=0)
     centred = (sample[:: 1 + sample.size // _SAMPLED_NUMBERS] - centre).astype(np.float64)
     _, sizes, axes = np.linalg.svd(centred, full_matrices=False)
-    count = min(np.count_nonzero(sizes > 1e-3 * sizes[0]), len(episodes) // _EPISODES_PER_COMPONENT)
+    count = min(int(np.sum(sizes > 1e-3 * sizes[0])), len(episodes) // _EPISODES_PER_COMPONENT)
     whiten = axes[:count].T / sizes[:count] * np.sqrt(len(centred))
     changes, rewards = 0.1 * np.eye(count + 1), np.zeros(count + 1)
     for episode in episodes:

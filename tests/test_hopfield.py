@@ -1,0 +1,94 @@
+"""The Hopfield model's parts, against naive references."""
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.dense_reference import dense_loss, reset_max_patterns
+from rudder_gym.models.encoded import EncodedEpisode
+from rudder_gym.models.hopfield import retrieval
+from rudder_gym.models.hopfield.memory import Memory
+from rudder_gym.models.hopfield.model import PRESETS
+from rudder_gym.models.hopfield.paper import KeyNetwork, Trainer
+from rudder_gym.models.hopfield.values import Steps
+
+
+def dense(queries, keys, values, mask=None):
+    logits = -(queries[:, None] - keys).square().sum(dim=2)
+    return (logits if mask is None else logits.masked_fill(mask, -torch.inf)).softmax(1) @ values
+
+
+@pytest.mark.parametrize("leave_out", [False, True])
+def test_blocked_retrieval_has_the_dense_values_and_gradients(leave_out, monkeypatch):
+    monkeypatch.setattr(retrieval, "_BLOCK_PAIRS", 1)
+    torch.manual_seed(0)
+    inputs = [torch.randn(s).double().requires_grad_() for s in ((100, 4), (70, 4), (70,))]
+    owners = (torch.arange(100) % 5, torch.arange(70) % 5) if leave_out else ()
+    ours = retrieval.retrieve(*inputs, *owners)
+    theirs = dense(*inputs, owners[0][:, None] == owners[1] if leave_out else None)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(r.sin().sum(), inputs) for r in (ours, theirs))
+    )
+
+
+@pytest.mark.parametrize("steps", [1, 40, 3000])
+def test_reset_max_equals_a_loop_over_time(steps):
+    torch.manual_seed(0)
+    network = KeyNetwork("reset-max", "none", 3, np.array([0, 2]))
+    network.history.gate.weight.data *= 20
+    features = torch.randn(2, steps, 3) * (torch.rand(2, steps, 3) < 0.3)
+    patterns, _ = network.history(features, torch.zeros(2, network.state_size))
+    torch.testing.assert_close(
+        patterns, reset_max_patterns(network, features), atol=1e-5, rtol=1e-4
+    )
+
+
+def test_a_paper_update_has_the_dense_loss_and_gradients(episodes):
+    torch.manual_seed(0)
+    one_hot = np.eye(2, dtype=np.float32)
+    encoded = [EncodedEpisode(e.observations, one_hot[e.actions], e.rewards) for e in episodes]
+    trainer = Trainer(encoded, "reset-max", "linear", PRESETS["paper"].protocol)
+    features = torch.tensor(
+        np.array([np.hstack([e.observations[:-1], e.actions]) for e in encoded])
+    )
+    returns = torch.tensor(2 * episodes.returns - 1).float()
+    losses = (
+        trainer.loss(np.arange(4), np.arange(4, 48)),
+        dense_loss(trainer.network, features, returns, 4),
+    )
+    torch.testing.assert_close(*losses)
+    gradients = (torch.autograd.grad(loss, list(trainer.network.parameters())) for loss in losses)
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+def test_merging_equal_patterns_changes_no_prediction():
+    rng = np.random.default_rng(0)
+    keys, values = rng.integers(3, size=(500, 3)).astype(np.float32), rng.normal(size=500)
+    memory, queries = Memory.build(keys, values, np.array([500])), rng.normal(size=(40, 3))
+    assert len(memory) == 27
+    expected = dense(*map(torch.tensor, (queries, keys, values)))
+    np.testing.assert_allclose(memory.retrieve(queries), expected, atol=1e-12)
+
+
+def test_pooling_keeps_a_rare_distant_pattern():
+    keys = np.random.default_rng(0).normal(0, 0.3, (5000, 4)).astype(np.float32)
+    keys[77], values = 9, np.arange(5000) == 77
+    memory = Memory.build(keys, values.astype(float), np.array([50, 4950]), limit=32)
+    assert len(memory) == 32
+    assert memory.retrieve(keys[[77, 0]]) == pytest.approx([1, 0])
+    assert memory.sources(keys[77])[0][:2] == (1, 27)
+
+
+def test_values_solve_the_bellman_equation_of_the_observed_moves():
+    rng = np.random.default_rng(0)
+    visits = [rng.integers(5, size=length) for length in rng.integers(1, 12, 20)]
+    episodes = [EncodedEpisode(None, None, rng.normal(size=len(each))) for each in visits]
+    system, rewards = np.zeros((5, 5)), np.zeros(5)
+    for states, episode in zip(visits, episodes, strict=True):
+        np.add.at(system, (states, states), 1)
+        np.add.at(system, (states[:-1], states[1:]), -1)
+        np.add.at(rewards, states, episode.rewards)
+    groups = np.concatenate(visits)
+    expected = np.linalg.solve(system, rewards)[groups]
+    np.testing.assert_allclose(Steps(episodes).values(groups), expected, atol=2e-3)

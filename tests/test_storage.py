@@ -1,0 +1,130 @@
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rudder_gym as rg
+from rudder_gym.models import storage
+from tests.conftest import KEY_CHEST
+from tests.tasks import MODELS, play
+
+# Written by release 0.1.0, and never to be regenerated: every later release must open them.
+FORMAT_1 = Path(__file__).parent / "format_1"
+EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+EPISODE = rg.Episode(*(np.array(part) for part in EXPECTED["episode"]))
+
+
+def beliefs():
+    return [
+        rg.Belief(lambda s, a, s2: a == 1, 0.5, name="right"),
+        rg.Belief(lambda *_: True, lambda action: 0.1, name="any", index=lambda s, a, s2: a),
+    ]
+
+
+@pytest.mark.parametrize("name", EXPECTED["models"])
+def test_released_model_files_give_the_same_rewards(name):
+    model = rg.load_model(FORMAT_1 / f"{name}.model")
+    np.testing.assert_allclose(model.redistribute(EPISODE), EXPECTED["models"][name], atol=1e-6)
+
+
+def test_released_learner_and_belief_files_open_whole(env):
+    wrapped = rg.RewardRedistribution(env)
+    wrapped.load_learner(FORMAT_1 / "auto.learner")
+    np.testing.assert_allclose(wrapped.model.predict(EPISODE), EXPECTED["learner"], atol=1e-6)
+    assert wrapped.rule.learner.episodes_seen == len(wrapped.rule.learner._buffer.episodes) == 12
+    shaped = rg.BeliefShaping(env, beliefs())
+    shaped.load_counts(FORMAT_1 / "counts.beliefs")
+    assert shaped.counts == {"right": 2, "any": {0: 1, 1: 2}}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_saving_keeps_predictions_and_say(name, episodes, tmp_path):
+    model = MODELS[name](seed=3).fit(episodes[:8])
+    model.say = 0.4
+    model.save(tmp_path / "new folder" / "model")
+    loaded = rg.load_model(tmp_path / "new folder" / "model")
+    assert (type(loaded), loaded.seed) == (type(model), 3)
+    np.testing.assert_allclose(
+        loaded.redistribute(EPISODE), model.redistribute(EPISODE), atol=1e-12
+    )
+
+
+def test_a_feature_function_must_be_passed_again(episodes, tmp_path):
+    model = rg.HopfieldModel(features=np.square).fit(episodes)
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="feature function"):
+        rg.load_model(tmp_path / "model")
+    loaded = rg.load_model(tmp_path / "model", features=np.square)
+    np.testing.assert_array_equal(loaded.predict(EPISODE), model.predict(EPISODE))
+
+
+def test_a_resumed_learner_goes_on_exactly_as_the_first(tmp_path):
+    first, second = (rg.RewardRedistribution(gym.make(KEY_CHEST), seed=seed) for seed in (0, 1))
+    rg.collect(first, 20)
+    first.save_learner(tmp_path / "learner")
+    second.load_learner(tmp_path / "learner")
+    paid = [[rewards for _, rewards in play(env, 25, seed=1)] for env in (first, second)]
+    np.testing.assert_array_equal(*paid)
+    assert second.model.episodes_fitted > 20
+
+
+def test_a_learner_file_for_another_env_changes_nothing():
+    wrapped = rg.RewardRedistribution(gym.make("CartPole-v1"))
+    with pytest.raises(ValueError, match="the model needs observation"):
+        wrapped.load_learner(FORMAT_1 / "auto.learner")
+    assert wrapped.model.episodes_fitted == 0
+
+
+def test_newer_foreign_and_pickled_files_are_refused(model, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", 2)
+        model.save(tmp_path / "newer")
+    np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))
+    np.savez(tmp_path / "foreign.npz", numbers=np.ones(3))
+    for path, message in (
+        (tmp_path / "newer", "version 2 is newer"),
+        (tmp_path / "pickled.npz", "allow_pickle"),
+        (tmp_path / "foreign.npz", "not a model file"),
+        (FORMAT_1 / "auto.learner", "a learner file, not a model file"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            rg.load_model(path)
+
+
+def test_a_header_that_claims_a_huge_array_is_refused(tmp_path):
+    header = io.BytesIO()
+    claim = {"descr": "<f8", "fortran_order": False, "shape": (2**45,)}
+    np.lib.format.write_array_header_1_0(header, claim)
+    with zipfile.ZipFile(tmp_path / "model", "w") as archive:
+        archive.writestr("header.npy", header.getvalue())
+    with pytest.raises(ValueError, match="damaged"):
+        rg.load_model(tmp_path / "model")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
+def test_truncated_and_flipped_files_fail_clearly_under_a_memory_cap(tmp_path):
+    command = [sys.executable, "-m", "tests.damage_files", tmp_path]
+    subprocess.run(command, check=True, timeout=120, cwd=Path(__file__).parents[1])
+
+
+def test_a_process_killed_while_saving_leaves_the_previous_file(model, tmp_path):
+    model.save(tmp_path / "model")
+    script = """
+import os, sys, numpy
+from rudder_gym.models.storage import write_file
+def die_half_way(file, **arrays):
+    file.write(b"PK half")
+    file.flush()
+    os._exit(9)
+numpy.savez_compressed = die_half_way
+write_file(sys.argv[1], "model", {})
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "model"]).returncode == 9
+    loaded = rg.load_model(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(EPISODE), model.predict(EPISODE))
