@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.monitor import Monitor
@@ -80,7 +81,7 @@ class Task:
         return rg.RecentSteps(env, self.recent_steps) if self.recent_steps else env
 
 
-_LIMITED = ("plain", "ours", "limit")
+_LIMITED, _HOPFIELD = ("plain", "ours", "limit"), ("plain", "hopfield", "limit")
 _PENDULUM_PPO = {"gamma": 0.9, "learning_rate": 1e-3, "batch_size": 128, "use_sde": True}
 _PENDULUM: dict[str, Any] = {
     "settings": {**_PENDULUM_PPO, "sde_sample_freq": 4, "n_steps": 512},
@@ -95,18 +96,21 @@ _MUJOCO: dict[str, Any] = {
     "normalize": True,
 }
 TASKS = {
-    "key-chest-mdp-ppo": Task("KeyChest-MDP-nk3-pl50-v0", 32_000, (*_LIMITED, "hopfield")),
-    "key-chest-mdp-dqn": Task("KeyChest-MDP-nk3-pl50-v0", 24_000, (*_LIMITED, "hopfield"), DQN),
+    "key-chest-mdp-ppo": Task("KeyChest-MDP-nk3-pl50-v0", 32_000, _HOPFIELD),
+    "key-chest-mdp-dqn": Task("KeyChest-MDP-nk3-pl50-v0", 24_000, _HOPFIELD, DQN),
     "key-chest-pomdp-ppo": Task("KeyChest-POMDP-nk3-pl50-v0", 32_000, _LIMITED, recent_steps=8),
     "pendulum-ppo": Task(
         "Pendulum-v1", 80_000, (*_LIMITED, "unsettled", "no-bootstrap"), delay=True, **_PENDULUM
     ),
     "pendulum-sac": Task(
         "Pendulum-v1",
-        10_000,
+        8_000,
         (*_LIMITED, "rrd", "ircr"),
         SAC,
-        {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [64, 64]}},
+        {
+            "learning_rate": 1e-3,
+            "policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},
+        },
         seeds=3,
         delay=True,
     ),
@@ -159,6 +163,7 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
 def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
     """Train one agent. Returns its training episodes' true returns, and its final true return."""
     spec = TASKS[task]
+    torch.distributions.Distribution.set_default_validate_args(False)  # slow, and changes nothing
     agent, monitors = build_agent(spec, arm, seed)
     relabels = spec.algorithm is not PPO and arm not in ("plain", "limit")
     callback = RedistributionCallback("ircr" if arm == "ircr" else "model") if relabels else None
