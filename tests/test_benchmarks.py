@@ -1,0 +1,90 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rudder_gym as rg
+from benchmarks import agents, demonstrations, key_chest
+from benchmarks.key_chest_report import published_scores
+from benchmarks.runner import run_cells
+from benchmarks.summaries import interquartile_mean
+
+ROOT = Path(__file__).parents[1]
+
+
+def fragile(number):
+    if number == 1:
+        raise ArithmeticError("unlucky")
+    if number == 2:
+        os._exit(1)
+    return {"at": time.time_ns()}
+
+
+def test_failing_cells_are_reported_and_finished_ones_kept(tmp_path, capsys):
+    first = run_cells(fragile, [{"number": n} for n in range(4)], tmp_path, workers=2)
+    assert [row["number"] for row in first] == [0, 3]
+    errors = capsys.readouterr().err
+    assert "unlucky" in errors and "died" in errors
+    assert run_cells(fragile, [{"number": n} for n in (0, 3, 4)], tmp_path)[:2] == first
+
+
+def test_a_dask_cluster_gives_the_same_scores_as_this_process(tmp_path):
+    from distributed import Client
+
+    address_file, dask = tmp_path / "scheduler.json", [sys.executable, "-m", "dask"]
+    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    shared += ["--scheduler-file", address_file]
+    worker = [*dask, "worker", *shared, "--nthreads", "1", "--no-nanny"]
+    commands = [[*dask, "scheduler", *shared, "--port", "0"], worker, worker]
+    processes = [
+        subprocess.Popen(c, cwd=ROOT, env={**os.environ, "PYTHONPATH": str(ROOT)}) for c in commands
+    ]
+    grid = "--envs POMDP-nk1-pl0 --sizes 8 --folds 2 --columns default hopfield/reset-max/linear"
+    try:
+        with Client(scheduler_file=address_file, timeout=120) as client:
+            client.wait_for_workers(2, timeout=120)
+            address = client.scheduler.address
+        for name, where in (("cluster", f"--scheduler={address}"), ("local", "--workers=1")):
+            folders = [f"--{kind}={tmp_path / name}" for kind in ("store", "output")]
+            key_chest.main([*grid.split(), where, *folders])
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    cluster, local = (
+        np.genfromtxt(tmp_path / name / "key_chest_quick.csv", delimiter=",", names=True)[
+            "rr_score"
+        ]
+        for name in ("cluster", "local")
+    )
+    assert len(set(local)) == 4
+    np.testing.assert_array_equal(cluster, local)
+    assert (tmp_path / "local" / "figure_a3.png").is_file()
+
+
+def test_the_papers_table_matches_the_grid():
+    paper = published_scores()
+    assert set(paper) == {(e, c) for e in key_chest.ENVS for c in key_chest.PAPER_COLUMNS}
+    best = [paper[env, "hopfield/reset-max/linear"] for env in key_chest.ENVS]
+    assert np.mean(best) == pytest.approx(77.3, abs=0.05)
+
+
+def test_summaries_of_runs():
+    assert interquartile_mean([100, 1, 2, 3, 4, -50, 5, 6]) == 3.5
+    run = {"returns": [0] * 12 + [1] * 28, "ends": list(range(10, 410, 10)), "steps": 400}
+    assert (agents.steps_to_success(run), agents.last_quarter(run)) == (300, 1)
+    low = np.arange(5.0)
+    assert agents.share_of_gain(low + 3, low, low + 4) == "0.75 [0.75, 0.75]"
+
+
+def test_the_milestone_measure_leaves_out_the_ends():
+    class Given(rg.AdditiveModel):
+        def predict(self, episode):
+            return np.cumsum([9, 0.1, 1, 2, -0.3, 9])
+
+    episode = rg.Episode(np.zeros(7), np.zeros(6), np.zeros(6))
+    assert demonstrations.measure(Given(), [episode], [[2]])["ratio"] == pytest.approx(15)

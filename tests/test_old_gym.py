@@ -1,0 +1,81 @@
+"""The adapter against a stand-in. tests_minerl tries it on MineRL itself."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import rudder_gym as rg
+
+
+class OldEnv:
+    spec = SimpleNamespace(max_episode_steps=3)
+    observation_space = SimpleNamespace(
+        spaces={
+            "hand": SimpleNamespace(values=["air", "axe", "other"]),
+            "logs": SimpleNamespace(low=0, high=9, shape=(), dtype=np.dtype("int32")),
+        }
+    )
+    action_space = SimpleNamespace(spaces={"craft": SimpleNamespace(values=["axe", "none"])})
+
+    def __init__(self, steps=3, info=None):
+        self.steps, self.info, self.seeds, self.actions = steps, info or {}, [], []
+
+    def seed(self, seed):
+        self.seeds.append(seed)
+
+    def reset(self):
+        self.t = 0
+        return {"hand": "bucket", "logs": np.int64(0)}
+
+    def step(self, action):
+        self.t += 1
+        self.actions.append(action)
+        return (
+            {"hand": "axe", "logs": self.t},
+            1024 * (self.t == 1),
+            self.t == self.steps,
+            self.info,
+        )
+
+
+def test_enums_and_dtypes_are_converted_in_both_directions():
+    env = rg.from_gym(OldEnv())
+    assert env.reset()[0]["hand"] == 2
+    for choice in (1, "none"):
+        observation = env.step({"craft": choice})[0]
+        assert observation in env.observation_space
+    assert env.gym_env.actions == [{"craft": "none"}] * 2
+    with pytest.raises(ValueError, match=r"action\.craft: 5 is outside"):
+        env.step({"craft": 5})
+
+
+def test_every_reset_is_seeded_with_a_plain_int():
+    envs = [rg.from_gym(OldEnv()) for _ in range(2)]
+    for env in envs:
+        env.reset(seed=np.int64(7)), env.reset()
+    first, second = (env.gym_env.seeds for env in envs)
+    assert first == second
+    assert first[0] == 7 != first[1]
+    assert set(map(type, first)) == {int}
+
+
+@pytest.mark.parametrize(
+    ("old", "flags", "learned"),
+    [
+        (OldEnv(2), (True, False), 1),
+        (OldEnv(3), (False, True), 1),
+        (OldEnv(1, {"error": "lost"}), (False, True), 0),
+    ],
+)
+def test_time_outs_and_errors_are_truncations(old, flags, learned):
+    env = rg.HopfieldRedistribution(old)
+    env.reset()
+    assert [env.step({"craft": 0}) for _ in range(old.steps)][-1][2:4] == flags
+    assert env.rule.learner.episodes_seen == learned
+
+
+@pytest.mark.parametrize(("success", "paid"), [(1024, 1), (2048, 0)])
+def test_milestones_become_success(success, paid):
+    episodes = rg.collect(rg.MineRLSuccess(OldEnv(), success), 2)
+    assert episodes[1].rewards.tolist() == [0, 0, paid]
