@@ -88,7 +88,7 @@ def test_real_crafter_is_recorded_read_and_wrapped(tmp_path):
         load_crafter(tmp_path, success="diamond")
 
     seen = load_crafter(tmp_path, images=True)
-    better = rg.Episode(seen[0].observations[:20], actions[:19], np.ones(19))
+    better = rg.Episode(seen[0].observations[:20], episode.actions[:19], np.ones(19))
     model = rg.AdditiveModel().fit(
         rg.Episodes([*seen, better], seen.observation_space, env.action_space)
     )

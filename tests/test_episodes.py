@@ -23,6 +23,7 @@ def episode(observations=None, actions=(0, 1, 0), rewards=(0, 0, 1)):
         (lambda: episode(actions=[0]), "actions has 1 entries"),
         (lambda: episode(rewards=[0, np.inf, 0]), "rewards at step 1 holds inf"),
         (lambda: episode({"a": np.array([0, 0, np.nan, 0])}), "observations.a at step 2 holds nan"),
+        (lambda: episode(tuple(np.zeros((4, 2)))), "pass steps as a list"),
         (lambda: episode(rewards=[]), "at least one step"),
         (lambda: rg.Episodes([], BOX, TWO), "no episodes"),
         (lambda: rg.HopfieldModel().fit([]), "no episodes"),
@@ -100,5 +101,5 @@ def test_an_unsupported_space_is_named_and_can_be_left_out():
 def test_a_tracker_refuses_bad_steps(model, episodes):
     with pytest.raises(ValueError, match="action is 7, outside the space"):
         model.tracker().step(episodes[0].observations[0], 7)
-    with pytest.raises(ValueError, match="observation.*nan"):
+    with pytest.raises(ValueError, match=r"observation.*nan"):
         model.tracker().step(np.full(6, np.nan), 0)

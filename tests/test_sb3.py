@@ -1,5 +1,6 @@
 """What stable-baselines3 really does around the wrappers."""
 
+import copy
 import subprocess
 import sys
 from pathlib import Path
@@ -56,7 +57,7 @@ def test_agents_train_through_the_wrappers(algorithm, policy, task, settings, ve
         if vectorised
         else rg.RewardRedistribution(task(), "additive")
     )
-    agent = algorithm(policy, env, seed=0, **settings)
+    agent = algorithm(policy, env, seed=0, **copy.deepcopy(settings))  # SAC adds to them
     before = agent.policy.parameters_to_vector().copy()
     agent.learn(10 * task.steps, callback=RedistributionCallback())
     assert env.model.episodes_fitted >= 4
@@ -211,7 +212,7 @@ def test_her_is_refused_with_the_reason(vectorised):
         else rg.RewardRedistribution(env)
     )
     agent = DQN("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, learning_starts=8)
-    with pytest.raises(NotImplementedError, match="HER.*bypasses"):
+    with pytest.raises(NotImplementedError, match=r"HER.*bypasses"):
         agent.learn(20)
 
 

@@ -1,4 +1,4 @@
-"""Against MineRL 0.4.4's own specs, fake env, obfuscator and data loader. Minecraft never starts."""
+"""Against MineRL 0.4.4's specs, fake env, obfuscator and data loader. Minecraft never starts."""
 
 import copy
 

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from rudder_gym.models.encoded import EncodedEpisode
+from rudder_gym.models.hopfield.memory import equal_rows
 
 MAX_EVENTS = 20
 _MAX_CANDIDATES = 1024
+_MAX_BIT_PATTERNS = 256
 _COMMONEST = 0.6
+_ALWAYS = 100.0
 
 
 def arrivals(episode: EncodedEpisode) -> np.ndarray:
@@ -52,6 +55,7 @@ def propose_events(
     relevance = np.maximum(*(explained_share(c, target) for c in (counts, counts > 0)))
     # The evidence is capped, so that the many echoes of one cause leave room for another.
     promise = np.log(prior + 1e-300) + np.minimum(len(target) * relevance / 2, 3 + relevance)
+    promise[np.argmax(relevance * (prior > 0))] += _ALWAYS  # but the best witness is always heard
     chosen = np.argsort(-promise, kind="stable")[: min(MAX_EVENTS, np.count_nonzero(prior))]
     return events[chosen], prior[chosen] / max(prior.sum(), 1e-300)
 
@@ -63,7 +67,7 @@ def explained_share(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _candidates(episodes: Sequence[EncodedEpisode]) -> tuple[Events, np.ndarray]:
-    """Bits that are on or off, levels that rise or fall, and actions taken while a bit is on."""
+    """Bits on or off, levels that rise or fall, actions while a bit is on, and sets of bits."""
     width, actions = episodes[0].observations.shape[1], episodes[0].actions.shape[1]
     before = width + actions
     two_valued = np.ones(before, bool)
@@ -79,9 +83,21 @@ def _candidates(episodes: Sequence[EncodedEpisode]) -> tuple[Events, np.ndarray]
     tests += [({i: -1}, -0.5, 0.5) for i in bits]
     if len(tests) + len(bits) * len(buttons) <= _MAX_CANDIDATES:
         tests += [({before + i: 1, j: 1}, 1.5, 0.05) for i in bits for j in buttons]
+    for pattern in _bit_patterns(episodes, bits):
+        tests.append((dict(zip(bits, 2 * pattern - 1, strict=True)), pattern.sum() - 0.5, 0.01))
     tests = tests[:_MAX_CANDIDATES]
     weights = np.zeros((before + width, len(tests)), np.float32)
     for event, (terms, _, _) in enumerate(tests):
         weights[list(terms), event] = list(terms.values())
     thresholds, prior = np.array([test[1:] for test in tests]).reshape(-1, 2).T
     return Events(weights, thresholds.astype(np.float32)), prior
+
+
+def _bit_patterns(episodes: Sequence[EncodedEpisode], bits: np.ndarray) -> np.ndarray:
+    """The observed settings of all `bits` together, such as a cell of a grid, if they are few."""
+    if len(bits) < 2:
+        return np.empty((0, len(bits)))
+    seen = np.concatenate([episode.observations[:, bits] for episode in episodes])
+    patterns = seen[equal_rows(seen)[0]]
+    # With fewer than two bits on, a pattern says little that a single bit does not.
+    return patterns[(patterns.sum(axis=1) > 1) & (len(patterns) <= _MAX_BIT_PATTERNS)]

@@ -9,7 +9,7 @@ import numpy as np
 from rudder_gym.models.encoded import EncodedEpisode
 
 _MAX_SWEEPS = 400
-_EPISODES_PER_COMPONENT = 4
+_EPISODES_PER_COMPONENT = 2
 _SAMPLED_NUMBERS = 2**21
 
 
