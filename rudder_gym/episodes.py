@@ -200,7 +200,8 @@ def _stacked(given: Tree, root: str, length: int, formula: str) -> Tree:
         if found != length:
             raise ValueError(
                 f"{name} has {found} entries, but T rewards need {formula} = {length} {root}"
-                + "; a tuple stands for a Tuple space, so pass steps as a list" * isinstance(given, tuple)
+                + "; a tuple stands for a Tuple space, so pass steps as a list"
+                * isinstance(given, tuple)
             )
         require_finite(values, name)
     return tree

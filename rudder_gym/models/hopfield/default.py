@@ -11,7 +11,7 @@ import torch
 
 from rudder_gym.models.encoded import EncodedEpisode, Predictor
 from rudder_gym.models.hopfield.memory import Memory, Source, equal_rows
-from rudder_gym.models.hopfield.milestones import MilestoneHistory
+from rudder_gym.models.hopfield.milestones import IGNORED, MilestoneHistory
 from rudder_gym.models.hopfield.retrieval import retrieve
 from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.hopfield.values import Steps
@@ -26,7 +26,7 @@ _LEARNING_RATE = 0.15
 _TRACE_DECAY = 0.7
 _COARSE_STEPS = 2000
 _SPARSITY = 0.002
-_ACTION_WEIGHT, _CLOCK_WEIGHT, _LARGEST_WEIGHT, _IGNORED = 2.0, 0.35, 3.5, 1e-6
+_ACTION_WEIGHT, _CLOCK_WEIGHT, _LARGEST_WEIGHT = 2.0, 0.35, 3.5
 _MOST_LEVELS, _SAMPLED_LEVELS = 32, 50_000
 # In weighted units, where the kernel is exp(-distance^2):
 _SAME_PATTERN = 0.25  # stored patterns are rounded to this, so that near-equal ones merge
@@ -133,7 +133,7 @@ def fit_default(
     is_clock = steps.always_rising(patterns) & (not found.is_partial)
     width = episodes[0].observations.shape[1]
     weights[:width] *= [_level_sharpness(column) for column in patterns[:, :width].T]
-    weights[is_clock] = _IGNORED
+    weights[is_clock] = IGNORED
     metric = _Metric(weights, sparsity, device)
 
     # More steps can tell finer states apart than the sample that the weights are learned on.

@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from rudder_gym.models.encoded import EncodedEpisode
+from rudder_gym.models.hopfield.events import arrivals
+from rudder_gym.models.hopfield.memory import equal_rows
 from rudder_gym.models.hopfield.search import NEVER, Explanation
 from rudder_gym.models.hopfield.values import linear_value
 
 # The weights that training starts from: a found fact, what leads up to one, and anything else.
 _FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
+IGNORED = 1e-6
+_SAMPLED_STEPS = 256
 _PLAIN_VARIANCE = 4.0
 """Observations that vary more than this in total start with less weight."""
 
@@ -83,8 +87,10 @@ class MilestoneHistory:
         )
         plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FACT
         count, moves = len(found.milestones), actions.shape[1] * bool(found.milestones)
+        # Summed actions would only make equal states look different, if observations show them.
+        reckoning = IGNORED if moves and _is_predictable(episodes) else _LEAD_UP * 2 / max(2, moves)
         weights = np.repeat(
-            [_FACT, _LEAD_UP, _LEAD_UP * 2 / max(2, moves), _FACT, _OTHER / 2, _FACT],
+            [_FACT, _LEAD_UP, reckoning, _FACT, _OTHER / 2, _FACT],
             [count, 2 * count + len(used), moves, len(peaks), len(found.spare), len(sums)],
         )
         return history, np.concatenate([plain, [_FACT] * found.is_partial, weights])
@@ -177,3 +183,10 @@ class MilestoneHistory:
         sums = self.projection.shape[1] - events - self.peaks
         sizes = [0, count, count, events, len(self.action_centre) * bool(count), self.peaks, sums]
         return [slice(*edges) for edges in pairwise(np.cumsum(sizes).tolist())]
+
+
+def _is_predictable(episodes: Sequence[EncodedEpisode]) -> bool:
+    """Whether an observation and an action, seen many times, always led to the same observation."""
+    moves = np.concatenate([arrivals(episode)[1:_SAMPLED_STEPS] for episode in episodes])
+    causes = len(equal_rows(moves[:, episodes[0].observations.shape[1] :])[0])
+    return causes == len(equal_rows(moves)[0]) and causes < len(moves) / 2
