@@ -172,6 +172,17 @@ def test_replay_buffers_follow_the_model(algorithm, settings, normalise):
         np.testing.assert_allclose(held, venv.model.redistribute(episode), atol=1e-4)
 
 
+@pytest.mark.parametrize("count", [2, 30])
+def test_replay_spreads_what_is_left_at_a_time_limit(count):
+    env = rg.RewardRedistribution(rg.DelayedReward(gym.make("Pendulum-v1", max_episode_steps=10)))
+    agent = SAC("MlpPolicy", env, learning_starts=10**6, buffer_size=400, seed=0)
+    agent.learn(10 * count, RedistributionCallback())
+    episode, held = env.rule.learner._buffer.episodes[0], agent.replay_buffer.rewards[:10, 0]
+    assert env.model.say == (count == 30)
+    credit = env.model.say * np.diff(env.model.predict(episode), prepend=0)
+    np.testing.assert_allclose(held, credit + (episode.total_reward - credit.sum()) / 10, atol=1e-4)
+
+
 def test_dqn_relabels_its_first_episode_and_a_checkpoint_resumes(env, tmp_path):
     wrapped = rg.HopfieldRedistribution(env)
     agent = DQN("MlpPolicy", wrapped, learning_starts=10**6, buffer_size=2000, seed=0)

@@ -84,7 +84,7 @@ class AutoModel(FeatureModel):
         on_time = bool(early.any())
         if on_time:
             if lumps := self._fit_lumps(episodes, early):
-                return _Choice("additive", lumps, False, {"additive": lumps.unexplained})
+                return _Choice("additive", lumps, False, {"additive": float(lumps.unexplained)})
             episodes = [_last_reward_only(episode) for episode in episodes]
             last = np.array([episode.total_reward for episode in episodes])
             if all_equal(last) or last.std() < _OUTSTANDING * early.std():
@@ -93,7 +93,7 @@ class AutoModel(FeatureModel):
         fits: dict[str, FourierPredictor | MilestonePredictor] = {"additive": additive}
         if additive.unexplained > _CLEARLY_ADDITIVE or len(episodes) < _ENOUGH_EPISODES:
             fits["hopfield"] = fit_default(episodes, self.device)
-        errors = {name: fit.unexplained for name, fit in fits.items()}
+        errors = {name: float(fit.unexplained) for name, fit in fits.items()}
         return _Choice(_best(errors), fits[_best(errors)], on_time, errors)
 
     def _fit_lumps(

@@ -82,25 +82,32 @@ class ModelRelabeller:
         if not self._arrived:
             return
         self._take_in_arrivals()
-        if not self._rule.has_fitted_model:
-            return
         model, first = self._rule.model, len(self._predictions)
+        say = model.say * self._rule.has_fitted_model
         if self._rule.learner.version != self._version:
             self._version, first = self._rule.learner.version, 0
             self._predictions.clear()
-        if (
-            not first
-            or abs(model.say - self._say) >= _SAY_CHANGE
-            or (model.say in (0, 1) and model.say != self._say)
+        if not first or (
+            say != self._say and (abs(say - self._say) >= _SAY_CHANGE or say in (0, 1))
         ):
-            self._say, first = model.say, 0
+            self._say, first = say, 0
         stored = list(self._stored)
-        self._predictions.extend(model.predict(e) for _, e in stored[len(self._predictions) :])
-        for (span, episode), predictions in zip(
-            stored[first:], list(self._predictions)[first:], strict=True
-        ):
-            rewards = settle(predictions, episode.rewards, self._say, self._rule.preserve_return)
-            self._rows.write(span, rewards)
+        for _, episode in stored[len(self._predictions) :]:
+            known = self._rule.has_fitted_model
+            self._predictions.append(model.predict(episode) if known else np.zeros(len(episode)))
+        for (span, episode), predictions in list(zip(stored, self._predictions, strict=True))[
+            first:
+        ]:
+            self._rows.write(span, self._rewards(episode, predictions))
+
+    def _rewards(self, episode: Episode, predictions: np.ndarray) -> np.ndarray:
+        rewards = settle(predictions, episode.rewards, self._say, self._rule.preserve_return)
+        if not episode.truncated or episode.rewards[:-1].any():
+            return rewards
+        # A lump at a time limit is no more the last step's doing than any other's. Left there, it
+        # is an outlier from which a critic takes thousands of updates to recover.
+        credit = self._say * np.diff(predictions, prepend=0.0)
+        return credit + (rewards - credit).mean()
 
     def _take_in_arrivals(self) -> None:
         for span, episode, paid in self._arrived:
