@@ -21,10 +21,7 @@ import torch
 from tqdm import tqdm
 
 RUNS = Path(__file__).parent / "runs"
-"""Per-cell stores, one folder a benchmark. Git ignores them."""
-
-RESULTS = Path(__file__).parent / "results"
-"""The committed result tables."""
+"""Finished cells, recordings and output. Git ignores the folder."""
 
 Row = dict[str, Any]
 CellFunction = Callable[..., Mapping[str, Any]]
@@ -37,7 +34,9 @@ def parse_options(
     """Parse `arguments`, with the options that every benchmark has added to `parser`."""
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("--store", type=Path, default=RUNS / name, help="finished cells")
-    parser.add_argument("--output", type=Path, default=RESULTS, help="CSV, tables and figures")
+    parser.add_argument(
+        "--output", type=Path, default=RUNS / "output", help="CSV, tables and figures"
+    )
     parser.add_argument(
         "--workers",
         type=int,

@@ -19,6 +19,7 @@ from benchmarks.synthetic_minerl import OBFUSCATED, PLAIN
 from examples import minerl_agent
 from rudder_gym import trees
 from rudder_gym.datasets import load_minerl
+from tests.snippets import ROOT, shorten_training, snippets
 
 torch.set_num_threads(1)
 
@@ -155,3 +156,13 @@ def test_the_example_goes_from_a_folder_to_a_training_agent(data, tmp_path, monk
     agent = minerl_agent.train(str(data), fake_env(OBFUSCATED), 32, **SHORT_PPO)
     assert agent.rollout_buffer.rewards.any()
     assert rg.load_model("diamond.model").episodes_fitted == 60
+
+
+def test_the_manuals_snippet_runs(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gym, "make", fake_env)
+    shorten_training(monkeypatch)
+    (tmp_path / "minerl-data").symlink_to(data)
+    (snippet,) = snippets(ROOT / "docs" / "demonstrations.md", "python minerl")
+    exec(snippet, {})
+    assert (tmp_path / "credit.png").is_file()
