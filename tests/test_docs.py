@@ -14,7 +14,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name
+)
 def test_snippets_run(page, tmp_path, monkeypatch):
     shorten_training(monkeypatch)
     write_crafter(tmp_path / "crafter-episodes")
