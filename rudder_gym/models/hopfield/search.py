@@ -52,6 +52,12 @@ class Explanation(NamedTuple):
     is_partial: bool
 
 
+class _Selection(NamedTuple):
+    chosen: list[int]
+    unexplained: float  # as a share of the variance
+    score: float  # the likelihood gained minus the costs
+
+
 def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
     """Search `episodes`, whose returns differ."""
     episodes, target = _sample_and_target(episodes)
@@ -60,22 +66,25 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
     summaries = [Summary(kind, column) for kind in _KIND_COSTS for column in range(width)]
     columns = values.reshape(len(values), -1)
     costs = np.repeat(list(_KIND_COSTS.values()), width) + np.log(width)
-    chosen, unexplained = _select(columns, costs, target)
+    best = _select(columns, costs, target, look_ahead=True)
     events = Events(np.zeros((width + episodes[0].observations.shape[1], 0)), np.zeros(0))
     milestones: list[Milestone] = []
-    if len(chosen) > 1 or unexplained > _EXACT:
+    if len(best.chosen) > 1 or best.unexplained > _EXACT:
         events, prior = propose_events(episodes, target)
         reached, milestone_costs = _milestones_reached(episodes, events), _milestone_costs(prior)
-        chosen, unexplained = _select(
+        with_milestones = _select(
             np.concatenate([columns, reached], axis=1, dtype=np.float32),
             np.concatenate([costs, milestone_costs.ravel()]),
             target,
         )
-        for index in (i - len(summaries) for i in chosen if i >= len(summaries)):
+        # A greedy search can be led astray by one milestone that mimics several plain facts.
+        best = max(best, with_milestones, key=lambda selection: selection.score)
+        for index in (i - len(summaries) for i in best.chosen if i >= len(summaries)):
             trigger, reset, counted, extra = map(
                 int, np.unravel_index(index, milestone_costs.shape)
             )
             milestones.append(Milestone(trigger, reset + NEVER, counted, extra + 1))
+    chosen, unexplained, _ = best
     found = [summaries[index] for index in chosen if index < len(summaries)]
     spare: list[Summary] = []
     if unexplained > _WELL_EXPLAINED:
@@ -131,8 +140,10 @@ def _milestone_costs(prior: np.ndarray) -> np.ndarray:
     return events[..., None] + np.log(np.arange(1, MAX_COUNT + 1))
 
 
-def _select(columns: np.ndarray, costs: np.ndarray, target: np.ndarray) -> tuple[list[int], float]:
-    """Forward regression: the chosen columns, and the share of variance they leave unexplained."""
+def _select(
+    columns: np.ndarray, costs: np.ndarray, target: np.ndarray, look_ahead: bool = False
+) -> _Selection:
+    """Forward regression. With `look_ahead`, later facts may pay for earlier ones."""
     columns = columns - columns.mean(axis=0)
     norms = np.einsum("nk,nk->k", columns, columns)
     smallest = 1e-4 * norms + 1e-9  # less than this is rounding left by the projections
@@ -140,13 +151,13 @@ def _select(columns: np.ndarray, costs: np.ndarray, target: np.ndarray) -> tuple
     residual /= np.linalg.norm(residual)
     basis = np.zeros((0, len(target)), columns.dtype)
     chosen: list[int] = []
-    left = 1.0
+    left, score, selection = 1.0, 0.0, _Selection([], 1.0, 0.0)
     while left > _EXACT and len(chosen) < _MAX_FACTS:
         explained = (residual @ columns) ** 2 / np.maximum(norms, smallest) * (norms > smallest)
         freedom = len(target) - 2 - len(chosen)
         scores = freedom / 2 * np.log(left / np.maximum(left - explained, _EXACT)) - costs
         best = int(scores.argmax())
-        if scores[best] <= 0:
+        if explained[best] <= 0 or (scores[best] <= 0 and not look_ahead):
             break
         direction = columns[:, best] - basis.T @ (basis @ columns[:, best])
         direction /= np.linalg.norm(direction)
@@ -154,5 +165,7 @@ def _select(columns: np.ndarray, costs: np.ndarray, target: np.ndarray) -> tuple
         norms = norms - (direction @ columns) ** 2
         residual = residual - direction * (direction @ residual)
         left = float(residual @ residual)
-        chosen.append(best)
-    return chosen, left
+        chosen, score = [*chosen, best], score + float(scores[best])
+        if score > selection.score:
+            selection = _Selection(chosen, left, score)
+    return selection
