@@ -92,3 +92,11 @@ def test_values_solve_the_bellman_equation_of_the_observed_moves():
     groups = np.concatenate(visits)
     expected = np.linalg.solve(system, rewards)[groups]
     np.testing.assert_allclose(Steps(episodes).values(groups), expected, atol=2e-3)
+
+
+def test_with_a_deadline_a_goal_is_worth_less_the_further_off_it_is():
+    # Every episode walks states 0, 1, 2, 2 and is paid 1. One step in four is a time-out.
+    episodes = [EncodedEpisode(None, None, np.array([0, 0, 0, 1.0]))] * 3
+    groups = np.tile([0, 1, 2, 2], 3)
+    values = Steps(episodes, secured=groups == 2).values(groups)
+    np.testing.assert_allclose(values[:4], [0.8**2, 0.8, 1, 1], atol=1e-4)

@@ -7,8 +7,10 @@ import torch
 
 import rudder_gym as rg
 from rudder_gym.envs.key_chest import sample_episodes
+from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.history import HISTORIES
 from rudder_gym.models.hopfield.paper import MAPPINGS
+from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.lstm import LOOK_AHEAD, RudderNetwork, rudder_loss
 from tests.tasks import MODELS, Apples, Drift, Room, Switch, TMaze, accuracy, play
 
@@ -73,6 +75,20 @@ def test_models_learn_key_chest(make, variant, least):
 @pytest.mark.parametrize("task", [TMaze, Switch, Room, Apples, Drift])
 def test_the_auto_model_learns_tasks_unlike_key_chest(task):
     assert accuracy(rg.AutoModel().fit(rg.collect(task(), 128)), task(), 15) > 0.85
+
+
+def test_a_sum_of_plain_facts_is_not_mistaken_for_milestones():
+    rng = np.random.default_rng(0)
+    held = np.maximum.accumulate(rng.random((48, 21, 3)) < 0.04, axis=1)
+    seen = np.concatenate([held, rng.random((48, 21, 4)) < 0.3], axis=2).astype(np.float32)
+    episodes = [
+        EncodedEpisode(
+            each, np.eye(2)[rng.integers(2, size=20)], np.eye(20)[-1] * each[-1, :3].sum()
+        )
+        for each in seen
+    ]
+    found = explain_returns(episodes)
+    assert (sorted(found.summaries), found.milestones) == ([("last", i) for i in range(3)], [])
 
 
 def test_the_default_tells_neighbouring_cells_apart_when_play_is_stuck_at_a_wall():

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from rudder_gym.models.encoded import EncodedEpisode, Predictor
+from rudder_gym.models.hopfield.deadline import Deadline
 from rudder_gym.models.hopfield.memory import Memory, Source, equal_rows
-from rudder_gym.models.hopfield.milestones import IGNORED, MilestoneHistory
+from rudder_gym.models.hopfield.milestones import FACT, IGNORED, MilestoneHistory
 from rudder_gym.models.hopfield.retrieval import retrieve
 from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.hopfield.values import Steps
@@ -77,28 +78,28 @@ class MilestonePredictor(Predictor):
     history: MilestoneHistory
     value: Head
     advantage: Head
+    deadline: Deadline | None
     unexplained: float
 
     def start(self) -> np.ndarray:
-        # [reward so far, previous action, previous observation, the history's state]
+        # [steps taken, reward so far, previous action, previous observation, the history's state]
         width = (len(self.history.projection) + len(self.history.action_centre)) // 2
-        return np.concatenate([np.zeros(1 + width), self.history.start()])
+        return np.concatenate([np.zeros(2 + width), self.history.start()])
 
     def advance(
         self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        end = 1 + actions.shape[1] + observations.shape[1]
-        history = states[:, end:].copy()
-        arrived = np.concatenate([observations, states[:, 1:end]], axis=1)
-        predictions = states[:, 0] + self._to_come(self.history.advance(history, arrived), actions)
-        paid = (states[:, 0] + rewards)[:, None]
-        return np.concatenate([paid, actions, observations, history], axis=1), predictions
+        end = 2 + actions.shape[1] + observations.shape[1]
+        taken, paid, history = states[:, 0], states[:, 1], states[:, end:].copy()
+        arrived = np.concatenate([observations, states[:, 2:end]], axis=1)
+        predictions = paid + self._to_come(self.history.advance(history, arrived), actions, taken)
+        after = [taken[:, None] + 1, (paid + rewards)[:, None], actions, observations, history]
+        return np.concatenate(after, axis=1), predictions
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
         paid = np.append(0.0, np.cumsum(episode.rewards[:-1]))
-        return paid + self._to_come(
-            self.history.patterns([episode], np.float64)[0], episode.actions
-        )
+        patterns = self.history.patterns([episode], np.float64)[0]
+        return paid + self._to_come(patterns, episode.actions, np.arange(len(episode)))
 
     def sources(self, episode: EncodedEpisode, step: int, count: int) -> list[Source]:
         """The stored patterns behind the value of the state at `step`."""
@@ -107,16 +108,24 @@ class MilestonePredictor(Predictor):
 
     def to_state(self) -> dict[str, Any]:
         heads = [[h.columns, h.weights, h.memory.state()] for h in (self.value, self.advantage)]
-        return {"history": self.history.to_state(), "heads": heads, "unexplained": self.unexplained}
+        return {
+            "history": self.history.to_state(),
+            "heads": heads,
+            "deadline": self.deadline and vars(self.deadline),
+            "unexplained": self.unexplained,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> MilestonePredictor:
         """The inverse of `to_state`."""
         value, advantage = (Head(c, w, Memory.from_state(m)) for c, w, m in state["heads"])
-        return cls(MilestoneHistory(**state["history"]), value, advantage, state["unexplained"])
+        deadline = state["deadline"] and Deadline(**state["deadline"])
+        history = MilestoneHistory(**state["history"])
+        return cls(history, value, advantage, deadline, state["unexplained"])
 
-    def _to_come(self, patterns: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return self.value(patterns) + self.advantage(np.concatenate([patterns, actions], axis=1))
+    def _to_come(self, patterns: np.ndarray, actions: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        values = self.value(patterns) + self.advantage(np.concatenate([patterns, actions], axis=1))
+        return self.deadline.apply(values, patterns, taken) if self.deadline else values
 
 
 def fit_default(
@@ -128,7 +137,8 @@ def fit_default(
     # Where chance has a part in the return, a feature can fit a few lucky episodes.
     sparsity = _SPARSITY + found.is_partial * _LUCK / len(episodes)
     patterns, finals = history.patterns(episodes, np.float32)
-    steps = Steps(episodes)
+    deadline = None if found.is_partial else Deadline.find(episodes, finals, weights == FACT)
+    steps = Steps(episodes, deadline.secured(patterns) if deadline else None)
     # A clock makes every visit to a state look new, so episodes could not share what they found.
     is_clock = steps.always_rising(patterns) & (not found.is_partial)
     width = episodes[0].observations.shape[1]
@@ -162,7 +172,7 @@ def fit_default(
     )
     advantage = Head.build(patterns, weights, advantages, steps, limit)
     return MilestonePredictor(
-        history, value, advantage, _unexplained(value.queries(finals), episodes)
+        history, value, advantage, deadline, _unexplained(value.queries(finals), episodes)
     )
 
 

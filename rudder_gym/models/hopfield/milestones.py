@@ -17,7 +17,7 @@ from rudder_gym.models.hopfield.search import NEVER, Explanation
 from rudder_gym.models.hopfield.values import linear_value
 
 # The weights that training starts from: a found fact, what leads up to one, and anything else.
-_FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
+FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
 IGNORED = 1e-6
 _SAMPLED_STEPS = 256
 _PLAIN_VARIANCE = 4.0
@@ -85,15 +85,15 @@ class MilestoneHistory:
         plain = np.full(
             width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE))
         )
-        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FACT
+        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = FACT
         count, moves = len(found.milestones), actions.shape[1] * bool(found.milestones)
         # Summed actions would only make equal states look different, if observations show them.
         reckoning = IGNORED if moves and _is_predictable(episodes) else _LEAD_UP * 2 / max(2, moves)
         weights = np.repeat(
-            [_FACT, _LEAD_UP, reckoning, _FACT, _OTHER / 2, _FACT],
+            [FACT, _LEAD_UP, reckoning, FACT, _OTHER / 2, FACT],
             [count, 2 * count + len(used), moves, len(peaks), len(found.spare), len(sums)],
         )
-        return history, np.concatenate([plain, [_FACT] * found.is_partial, weights])
+        return history, np.concatenate([plain, [FACT] * found.is_partial, weights])
 
     def start(self) -> np.ndarray:
         """The state before the first observation, shape (S,)."""

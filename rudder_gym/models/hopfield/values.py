@@ -16,12 +16,20 @@ _SAMPLED_NUMBERS = 2**21
 class Steps:
     """The N steps of some episodes, one episode after the other.
 
+    Args:
+        episodes: The episodes.
+        secured: (N,) what each step would be paid if time ran out there. With it, time-outs are
+            taken to strike any step alike. Without, early states are never seen to end, and what
+            every episode gets in the end seems worth nothing to get sooner.
+
     Attributes:
         episodes: (N,) the episode of each step.
         last: (N,) whether it ends its episode.
     """
 
-    def __init__(self, episodes: Sequence[EncodedEpisode]) -> None:
+    def __init__(
+        self, episodes: Sequence[EncodedEpisode], secured: np.ndarray | None = None
+    ) -> None:
         self.lengths = np.array([len(episode) for episode in episodes])
         self.episodes = np.repeat(np.arange(len(episodes)), self.lengths)
         self.last = np.append(np.diff(self.episodes) > 0, True)
@@ -29,6 +37,9 @@ class Steps:
         self._to_come = np.concatenate([np.cumsum(e.rewards[::-1])[::-1] for e in episodes])
         timed_out = (self.lengths == self.lengths.max()) | [e.truncated for e in episodes]
         self._timed_out = self.last & timed_out[self.episodes]
+        self._counted = ~self._timed_out | (secured is None)
+        self._hazard = 1 - self._counted.mean()
+        self._secured = 0.0 if secured is None else secured
 
     def always_rising(self, patterns: np.ndarray) -> np.ndarray:
         """Which columns of `patterns` (N, P) grow on every step of every episode."""
@@ -48,9 +59,11 @@ class Steps:
         origin, goal = np.divmod(moves, size)
         # Staying put is solved exactly, so long waits need no more sweeps than short ones.
         stays = origin == goal
-        departures = visits - np.bincount(origin[stays], counts[stays], size)
+        departures = np.bincount(groups, self._counted + self._hazard) - np.bincount(
+            origin[stays], counts[stays], size
+        )
         origin, goal, counts = origin[~stays], goal[~stays], counts[~stays]
-        rewards = np.bincount(groups, self._rewards)
+        rewards = np.bincount(groups, self._counted * self._rewards + self._hazard * self._secured)
         values = np.bincount(groups, self._to_come) / visits
         tolerance = 1e-5 * np.ptp(self._to_come)
         for sweep in range(_MAX_SWEEPS):
@@ -79,7 +92,8 @@ class Steps:
         return self._errors(values) * np.where(self._timed_out, foreseen, 1)
 
     def _errors(self, values: np.ndarray) -> np.ndarray:
-        return self._rewards + np.where(self.last, 0, np.roll(values, -1)) - values
+        following = np.where(self.last, 0, np.roll(values, -1))
+        return self._counted * (self._rewards + following - values)
 
 
 def linear_value(episodes: Sequence[EncodedEpisode], sample: np.ndarray) -> np.ndarray:
