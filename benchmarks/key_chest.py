@@ -65,7 +65,7 @@ def make_model(column: str, preset: str, seed: int) -> Any:
     if family == "hopfield":
         return rg.HopfieldModel(history=history, mapping=last, preset=preset, seed=seed)
     share = QUICK_LSTM_SHARE if preset == "quick" else 1
-    budget = {"updates": 10_000 // share, "learning_rate": float(last) * share}
+    budget: Row = {"updates": 10_000 // share, "learning_rate": float(last) * share}
     return rg.LSTMModel(history=history, preset=preset, seed=seed, **budget)
 
 

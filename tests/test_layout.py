@@ -56,3 +56,9 @@ def test_every_public_name_is_documented():
         for name in module.__all__:
             assert inspect.getdoc(getattr(module, name)), name
             assert f"`{name}" in reference, name
+
+
+def test_type_checkers_see_the_names_that_are_loaded_lazily():
+    (block,) = (n for n in ast.parse(inspect.getsource(rg)).body if isinstance(n, ast.If))
+    declared = {alias.name: node.module for node in block.body for alias in node.names}
+    assert declared == {name: f"rudder_gym.{module}" for name, module in rg._MODULE_OF.items()}
