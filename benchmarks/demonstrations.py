@@ -99,7 +99,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         chosen = select(rows, source=source, model=model, shuffled=shuffled)
         figures = [
             mean_and_spread([row[name] for row in chosen], digits)
-            for name, digits in (("milestone_credit", 3), ("other_credit", 4), ("ratio", 1))
+            for name, digits in (("milestone_credit", 4), ("other_credit", 5), ("ratio", 1))
         ]
         table.append([source, model + ", shuffled returns" * shuffled, *figures])
     header = ["Source", "Model", "Credit at a milestone", "Mean absolute elsewhere", "Ratio"]

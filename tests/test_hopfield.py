@@ -32,6 +32,17 @@ def test_blocked_retrieval_has_the_dense_values_and_gradients(leave_out, monkeyp
     )
 
 
+def test_the_error_of_blocked_retrieval_has_the_dense_gradients(monkeypatch):
+    monkeypatch.setattr(retrieval, "_BLOCK_PAIRS", 1)
+    torch.manual_seed(0)
+    patterns = [torch.randn(size, 4).double().requires_grad_() for size in (100, 70)]
+    values, targets = torch.randn(70).double(), torch.randn(100).double()
+    ours = retrieval.retrieval_error(*patterns, values, targets)
+    theirs = (dense(*patterns, values) - targets).square().mean()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(e.log(), patterns) for e in (ours, theirs)))
+
+
 @pytest.mark.parametrize("steps", [1, 40, 3000])
 def test_reset_max_equals_a_loop_over_time(steps):
     torch.manual_seed(0)

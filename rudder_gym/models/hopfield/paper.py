@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from rudder_gym.models.encoded import EncodedEpisode, Predictor
 from rudder_gym.models.history import History, signed_columns
 from rudder_gym.models.hopfield.memory import Memory, Source
-from rudder_gym.models.hopfield.retrieval import retrieve
+from rudder_gym.models.hopfield.retrieval import retrieval_error, retrieve
 from rudder_gym.models.recurrent import (
     FrozenNetwork,
     episode_features,
@@ -188,7 +188,9 @@ class Trainer:
         chosen = patterns.flatten(0, 1).index_select(0, self._tensor(rows))
         queries, keys = self.network.keys(chosen).split(sizes)
         wanted, values = self._tensor(self._targets[owners]).split(sizes)
-        left_out = self._tensor(owners).split(sizes) if shared else ()
+        if not shared:
+            return retrieval_error(queries, keys, values, wanted)
+        left_out = self._tensor(owners).split(sizes)
         return (retrieve(queries, keys, values, *left_out) - wanted).square().mean()
 
     def _optimizer(self) -> torch.optim.Optimizer:

@@ -41,6 +41,16 @@ def retrieve(
     return _Retrieval.apply(queries - centre, keys - centre, values, query_episodes, key_episodes)
 
 
+def retrieval_error(queries: Tensor, keys: Tensor, values: Tensor, targets: Tensor) -> Tensor:
+    """The mean squared error of `retrieve` against `targets` (Q,), for a large memory.
+
+    Knowing the loss, it takes each block's gradients at once, and need not compute its weights a
+    second time. Only queries and keys get gradients.
+    """
+    centre = keys.detach().mean(dim=0)
+    return _RetrievalError.apply(queries - centre, keys - centre, values, targets)
+
+
 class _Blocks:
     """The unnormalised softmax weights of one retrieval, computed on demand."""
 
@@ -115,10 +125,34 @@ class _Retrieval(torch.autograd.Function):
             torch.mm(logit_grad, keys, out=query_grad[block])
             key_grad.addmm_((blocks.queries[block] * pattern_scale[block, None]).T, logit_grad)
         query_grad *= 2 * pattern_scale[:, None]
-        return (
-            query_grad,
-            key_grad[:-1].T + 2 * keys * key_grad[-1, :, None],
-            value_grad,
-            None,
-            None,
-        )
+        return query_grad, _key_gradient(key_grad, keys), value_grad, None, None
+
+
+class _RetrievalError(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, targets: Tensor) -> Tensor:
+        blocks = _Blocks(queries, keys, None, None)
+        errors, query_grad = torch.empty_like(targets), torch.empty_like(queries)
+        key_grad = keys.new_zeros(keys.shape[1] + 1, len(keys))
+        offsets = keys.new_empty(len(queries[blocks.slices[0]]), len(keys))
+        for block in blocks.slices:
+            weights = blocks.weights(block)
+            sums = weights.sum(dim=1, keepdim=True)
+            retrieved = (weights @ values)[:, None] / sums
+            errors[block] = retrieved[:, 0] - targets[block]
+            scale = 2 / len(queries) * errors[block, None] / sums
+            logit_grad = weights.mul_(torch.sub(values, retrieved, out=offsets[: len(weights)]))
+            query_grad[block] = 2 * scale * (logit_grad @ keys)
+            key_grad.addmm_((blocks.queries[block] * scale).T, logit_grad)
+        ctx.save_for_backward(query_grad, _key_gradient(key_grad, keys))
+        return errors.square().mean()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return *(upstream * grad for grad in ctx.saved_tensors), None, None
+
+
+def _key_gradient(extended: Tensor, keys: Tensor) -> Tensor:
+    """From the gradient (D + 1, M) of [k, |k|^2] to that of the keys (M, D)."""
+    return extended[:-1].T + 2 * keys * extended[-1, :, None]
