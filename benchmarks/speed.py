@@ -181,11 +181,18 @@ def minerl() -> Row:
         figures[f"{name}: a frozen step, in the first and the 18th thousand"] = (
             f"{first:.2f} ms and {last:.2f} ms"
         )
-    pooled = models["`minerl` preset"]._predictor()
-    exact = rg.HopfieldModel(preset="minerl", exact=True).fit(train)
-    held_out = (pooled.frozen.outputs(exact._encode(run)) for run in runs[MINERL_RUNS:])
-    queries = np.concatenate([keys[::1500] for keys in held_out])
-    wanted = exact._predictor().memory.retrieve(queries)
+    preset = models["`minerl` preset"]
+    pooled = preset._predictor()
+
+    def keys(run: rg.Episode) -> np.ndarray:
+        return pooled.frozen.outputs(preset._encode(run))
+
+    queries = np.concatenate([keys(run)[::300] for run in runs[MINERL_RUNS : MINERL_RUNS + 10]])
+    log_weights = [
+        (-torch.cdist(torch.tensor(queries), torch.tensor(keys(run))).square()).logsumexp(dim=1)
+        for run in train
+    ]
+    wanted = train.returns @ torch.stack(log_weights).softmax(dim=0).numpy()
     errors = np.abs(pooled.memory.retrieve(queries) - wanted)
     figures[f"`minerl` preset: error against exact retrieval, {len(queries)} held-out steps"] = (
         f"mean {errors.mean():.3f}, largest {errors.max():.3f} "

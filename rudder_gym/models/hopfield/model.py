@@ -26,7 +26,7 @@ PRESETS = {
     "quick": Preset(Protocol(150, 0.03, None, pieces=24, queries=192, stored=768), "weights", 4096),
     "paper": Preset(Protocol(10_000, 1e-3, query_episodes=4), "linear", None),
     "minerl": Preset(
-        Protocol(100, 1e-3, 8, pieces=96, queries=2048, stored=8192, deltas=True), "mlp", 4096
+        Protocol(100, 1e-3, 8, pieces=32, queries=2048, stored=8192, deltas=True), "mlp", 4096
     ),
 }
 

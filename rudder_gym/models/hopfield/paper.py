@@ -30,7 +30,7 @@ _LINEAR_SIZE, _MLP_SIZE = 16, 128
 _BETA = 8.0  # divided by the root of the key's length
 _MAPPING_RATE = 0.003  # the layers of a mapping bear less than gates and weights do
 _REFRESH_UPDATES = 34
-_BLOCK_NUMBERS = 2**21
+_BLOCK_NUMBERS = 2**18  # features at a time: larger temporaries leave the processor's cache
 
 
 class Protocol(NamedTuple):
@@ -146,6 +146,7 @@ class Trainer:
         )
         width = episode_features(episodes[0], protocol.deltas).shape[1]
         self._features = np.zeros((counts.sum(), size, width), np.float32)
+        self._block = max(1, _BLOCK_NUMBERS // self._features[0].size)
         rows = self._features.reshape(-1, width)
         for first, episode in zip(firsts * size, episodes, strict=True):
             rows[first : first + len(episode)] = episode_features(episode, protocol.deltas)
@@ -174,24 +175,35 @@ class Trainer:
         """The squared error of the standardised returns of pieces `asked`, read from `stored`."""
         shared = asked is stored
         pieces = asked if shared else np.concatenate([asked, stored])
-        patterns = self.network.history(self._tensor(self._features[pieces]), self._states[pieces])[
-            0
-        ]
         rows = np.flatnonzero(self._is_real[pieces])
         split = np.count_nonzero(self._is_real[asked])
         query_rows = _sample(rows[:split], self._protocol.queries)
         rows = np.append(
             query_rows, _sample(rows if shared else rows[split:], self._protocol.stored)
         )
-        owners = self._owners[pieces][rows // patterns.shape[1]]
+        owners = self._owners[pieces][rows // self._is_real.shape[1]]
         sizes = [len(query_rows), len(rows) - len(query_rows)]
-        chosen = patterns.flatten(0, 1).index_select(0, self._tensor(rows))
-        queries, keys = self.network.keys(chosen).split(sizes)
+        queries, keys = self.network.keys(self._patterns(pieces, rows)).split(sizes)
         wanted, values = self._tensor(self._targets[owners]).split(sizes)
         if not shared:
             return retrieval_error(queries, keys, values, wanted)
         left_out = self._tensor(owners).split(sizes)
         return (retrieve(queries, keys, values, *left_out) - wanted).square().mean()
+
+    def _patterns(self, pieces: np.ndarray, rows: np.ndarray) -> Tensor:
+        """The patterns at `rows` of the steps of `pieces`, computed a few pieces at a time."""
+        size, parts, order = self._is_real.shape[1], [], []
+        for start in range(0, len(pieces), self._block):
+            block = pieces[start : start + self._block]
+            patterns = self.network.history(
+                self._tensor(self._features[block]), self._states[block]
+            )[0]
+            order.append(np.flatnonzero(rows // size // self._block == start // self._block))
+            within = self._tensor(rows[order[-1]] - start * size)
+            parts.append(patterns.flatten(0, 1).index_select(0, within))
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts)[self._tensor(np.argsort(np.concatenate(order)))]
 
     def _optimizer(self) -> torch.optim.Optimizer:
         rate, mapping = self._protocol.learning_rate, set(self.network.mapping.parameters())
@@ -215,10 +227,9 @@ class Trainer:
         """Run every episode through: update each piece's first state, and return all keys."""
         sizes = self._is_real.sum(axis=1)
         starts, keys = np.cumsum(sizes) - sizes, np.empty((0, 0), np.float32)
-        block = max(1, _BLOCK_NUMBERS // self._features[0].size)
         for rank in range(self._ranks.max() + 1):
             ranked = np.flatnonzero(self._ranks == rank)
-            for pieces in np.split(ranked, range(block, len(ranked), block)):
+            for pieces in np.split(ranked, range(self._block, len(ranked), self._block)):
                 found, states = self.network(
                     self._tensor(self._features[pieces]), self._states[pieces]
                 )
