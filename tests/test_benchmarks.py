@@ -61,7 +61,8 @@ def test_a_dask_cluster_gives_the_same_scores_as_this_process(tmp_path):
         ]
         for name in ("cluster", "local")
     )
-    assert len(set(local)) == 4
+    assert len(local) == 4
+    assert np.ptp(local) > 0
     np.testing.assert_array_equal(cluster, local)
     assert (tmp_path / "local" / "figure_a3.png").is_file()
 

@@ -55,7 +55,7 @@ def plot_credit(
     ax.margins(y=0.3)
     _annotate(ax, credit, labels)
     ax.set(xlabel="step", ylabel="credit")
-    ax.legend(loc="lower right", fontsize=8)
+    ax.legend(loc="lower left", fontsize=8)
     return ax.figure
 
 
