@@ -1,4 +1,4 @@
-"""Scripts that measure rudder_gym. Run one with ``python -m benchmarks.NAME``."""
+"""Scripts that measure rudder_gym. Run one with `python -m benchmarks.NAME`."""
 
 import os
 

@@ -31,7 +31,6 @@ Floats = NDArray[np.float32]
 INPUTS = BOARD_UNITS + 2 + 1
 HIDDEN = 40
 OUTPUTS = 4
-SIGNS = (1.0, 1.0, -1.0, -1.0)
 STEP_SIZE = 0.1
 TRACE_DECAY = 0.7
 INITIAL_WEIGHT = 0.1
@@ -88,7 +87,7 @@ def new_priors(name: str) -> Priors:
 
 @njit(cache=True, error_model="numpy")
 def prior_terms(priors: Priors, board: Board, count: bool) -> tuple[float, float]:
-    """Return (c, k): reaching `board` with true reward r is paid c * SIGNS + k * r."""
+    """Return (c, k): reaching `board` with true reward r is paid [c, c, -c, -c] + k * r."""
     if len(priors.means) == 0:
         return 0.0, 1.0
     features = board_features(board)

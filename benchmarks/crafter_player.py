@@ -1,6 +1,6 @@
 """A noisy scripted Crafter player that makes a stone pickaxe in about half of its episodes.
 
-The player reads the map from ``info["semantic"]`` and walks the shortest path to whatever it
+The player reads the map from `info["semantic"]` and walks the shortest path to whatever it
 needs next. Two kinds of noise slow it down: single random actions, and lapses of random play.
 
     python -m benchmarks.crafter_player --seeds 0 1 2
@@ -41,7 +41,7 @@ class Player:
         self._lapse_left = 0
 
     def act(self, info: dict[str, Any] | None) -> int:
-        """Choose an action from the last step's ``info``, which is None after a reset."""
+        """Choose an action from the last step's `info`, which is None after a reset."""
         if self._lapse_left:
             self._lapse_left -= 1
         elif self._rng.random() < LAPSE_CHANCE:
@@ -71,7 +71,7 @@ class Player:
         return self._use(world, (x, y), "table", craft)
 
     def _use(self, world: np.ndarray, position: Cell, material: str, action: str) -> str | None:
-        """``action`` when facing the material, else a move towards it."""
+        """`action` when facing the material, else a move towards it."""
         target = MATERIAL_IDS[material]
         if _material_at(world, _moved(position, self._facing)) == target:
             return action
@@ -103,7 +103,7 @@ def _first_move_towards(world: np.ndarray, start: Cell, target: int) -> str | No
 
 
 def record(folder: Path, seed: int, episodes: int = EPISODES, steps: int = EPISODE_STEPS) -> None:
-    """Play into ``folder`` through Crafter's own recorder, skipping episodes already there."""
+    """Play into `folder` through Crafter's own recorder, skipping episodes already there."""
     for index in range(episodes):
         destination = folder / f"{index:04}.npz"
         if destination.exists():

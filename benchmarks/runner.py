@@ -56,7 +56,7 @@ def run_cells(
     workers: int = 1,
     scheduler: str | None = None,
 ) -> list[Row]:
-    """Call ``function(**cell)`` for each cell that ``store`` does not hold yet.
+    """Call `function(**cell)` for each cell that `store` does not hold yet.
 
     Args:
         function: A module-level function that returns a dict of JSON or numpy values.
@@ -67,7 +67,7 @@ def run_cells(
         scheduler: The address of a Dask scheduler, used in place of local processes.
 
     Returns:
-        ``{**cell, **result}`` for each finished cell, in the order of ``cells``. A cell that
+        `{**cell, **result}` for each finished cell, in the order of `cells`. A cell that
         fails is reported on stderr and left out, and the next run tries it again.
     """
     if workers < 1:

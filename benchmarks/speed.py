@@ -24,9 +24,9 @@ from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import markdown_table, publish
 from rudder_gym.datasets import load_minerl
 from rudder_gym.envs.key_chest import sample_episodes
-from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.model import PRESETS
 from rudder_gym.models.hopfield.paper import Trainer
+from rudder_gym.models.predictor import EncodedEpisode
 
 ENV = "KeyChest-POMDP-nk3-pl50-v0"
 EPISODES, QUERIED = 128, 4

@@ -101,7 +101,7 @@ def _button_presses(rng: np.random.Generator, steps: int, share: float) -> np.nd
 
 
 def play(spec: Any, rng: np.random.Generator, mean_steps: int) -> tuple[Any, Any, np.ndarray]:
-    """One run in the spaces of the plain ``spec``: T+1 observations, T actions and T rewards."""
+    """One run in the spaces of the plain `spec`: T+1 observations, T actions and T rewards."""
     script_steps = mean_steps / MEAN_LENGTH_SHARE
     waits = np.array([task.wait for task in SCRIPT])
     done_at = np.cumsum(rng.geometric(np.minimum(1, waits.sum() / waits / script_steps))) - 1
@@ -141,7 +141,7 @@ def play(spec: Any, rng: np.random.Generator, mean_steps: int) -> tuple[Any, Any
 
 
 def obfuscate(spec: Any, observations: Any, actions: Any) -> tuple[Any, Any]:
-    """The same run as the obfuscated ``spec`` shows it."""
+    """The same run as the obfuscated `spec` shows it."""
     # The obfuscator is shared with Navigate, and fills in the compass only for single steps.
     rows = len(observations["inventory"]["log"])
     compass = spec.env_to_wrap.common_observation_space["compass"].no_op((rows,))
@@ -168,7 +168,7 @@ def write_run(folder: Path, observations: Any, actions: Any, rewards: np.ndarray
 
 
 def record(root: Path, seed: int, episodes: int = EPISODES, mean_steps: int = MEAN_STEPS) -> None:
-    """Write ``episodes`` runs under ``root``, in one folder for each of the two env ids."""
+    """Write `episodes` runs under `root`, in one folder for each of the two env ids."""
     from minerl.herobraine.envs import MINERL_OBTAIN_DIAMOND_OBF_V0, MINERL_OBTAIN_DIAMOND_V0
 
     for index in range(episodes):

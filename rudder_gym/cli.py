@@ -12,11 +12,11 @@ import numpy as np
 from rudder_gym.datasets import load_crafter, load_minari, load_minerl
 from rudder_gym.datasets.minerl import DIAMOND_REWARD, env_folder, load_plain_twin
 from rudder_gym.datasets.recordings import is_hidden
-from rudder_gym.episodes import Episodes
+from rudder_gym.episodes import Episodes, all_equal
 from rudder_gym.evaluation.credit import top_steps
 from rudder_gym.evaluation.plots import plot_credit
 from rudder_gym.models.catalog import MODEL_CLASSES, load_model, model_class
-from rudder_gym.models.encoded import FeatureModel, all_equal
+from rudder_gym.models.encoded import FeatureModel
 
 _HELD_OUT_EVERY = 5
 _OPTIONS_OF = {

@@ -135,6 +135,11 @@ def collect(
     return Episodes(episodes, env.observation_space, env.action_space)
 
 
+def all_equal(returns: np.ndarray) -> bool:
+    """Whether `returns` differ by no more than the rounding of a long sum."""
+    return bool(np.ptp(returns) <= 1e-12 * np.abs(returns).max())
+
+
 def require_finite(values: np.ndarray, name: str) -> None:
     """Raise a ValueError that names the first step at which `values` is NaN or infinite."""
     if values.dtype.kind == "f":
@@ -198,11 +203,10 @@ def _stacked(given: Tree, root: str, length: int, formula: str) -> Tree:
     for path, values in trees.leaves(tree):
         name, found = trees.path_name(root, path), len(values) if values.ndim else 0
         if found != length:
-            raise ValueError(
-                f"{name} has {found} entries, but T rewards need {formula} = {length} {root}"
-                + "; a tuple stands for a Tuple space, so pass steps as a list"
-                * isinstance(given, tuple)
-            )
+            message = f"{name} has {found} entries, but T rewards need {formula} = {length} {root}"
+            if isinstance(given, tuple):
+                message += "; a tuple stands for a Tuple space, so pass steps as a list"
+            raise ValueError(message)
         require_finite(values, name)
     return tree
 

@@ -110,7 +110,9 @@ def test_the_compiled_rule_equals_the_wrappers(name):
     for index, (position, *_) in enumerate(random_positions(1500)):
         prior, kept = td.prior_terms(compiled, position, index % 3 > 0)
         expected = (rule.shape if index % 3 else rule.query)(None, None, position, reward)
-        np.testing.assert_allclose(prior * np.array(td.SIGNS) + kept * reward, expected, atol=1e-12)
+        np.testing.assert_allclose(
+            prior * np.array([1, 1, -1, -1]) + kept * reward, expected, atol=1e-12
+        )
     assert compiled.counts.max() > 300
 
 

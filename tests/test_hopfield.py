@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from benchmarks.dense_reference import dense_loss, reset_max_patterns
-from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.hopfield import retrieval
 from rudder_gym.models.hopfield.memory import Memory
 from rudder_gym.models.hopfield.model import PRESETS
 from rudder_gym.models.hopfield.paper import KeyNetwork, Trainer
 from rudder_gym.models.hopfield.values import Steps
+from rudder_gym.models.predictor import EncodedEpisode
 
 
 def dense(queries, keys, values, mask=None):
@@ -22,10 +22,11 @@ def dense(queries, keys, values, mask=None):
 def test_blocked_retrieval_has_the_dense_values_and_gradients(leave_out, monkeypatch):
     monkeypatch.setattr(retrieval, "_BLOCK_PAIRS", 1)
     torch.manual_seed(0)
-    inputs = [torch.randn(s).double().requires_grad_() for s in ((100, 4), (70, 4), (70,))]
+    inputs = [torch.randn(size, 4).double().requires_grad_() for size in (100, 70)]
+    values = torch.randn(70).double()
     owners = (torch.arange(100) % 5, torch.arange(70) % 5) if leave_out else ()
-    ours = retrieval.retrieve(*inputs, *owners)
-    theirs = dense(*inputs, owners[0][:, None] == owners[1] if leave_out else None)
+    ours = retrieval.retrieve(*inputs, values, *owners)
+    theirs = dense(*inputs, values, owners[0][:, None] == owners[1] if leave_out else None)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(
         *(torch.autograd.grad(r.sin().sum(), inputs) for r in (ours, theirs))

@@ -24,6 +24,7 @@ LAYERS = [
     "pictures",
     "trees",
     "progress",
+    "arguments",
     "extras",
 ]
 

@@ -10,7 +10,7 @@ from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, State
 from rudder_gym.episodes import Episodes
 from rudder_gym.models.catalog import as_model
-from rudder_gym.models.encoded import step_trackers
+from rudder_gym.models.trackers import step_trackers
 
 # Far from the small seeds that people use for their training episodes.
 _TEST_SEED = 2_021_000

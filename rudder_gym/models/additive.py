@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from rudder_gym.models.encoded import EncodedEpisode, FeatureModel, Predictor, require_choice
+from rudder_gym.arguments import require_choice
+from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.models.predictor import EncodedEpisode, Predictor
 from rudder_gym.models.recurrent import episode_features
 from rudder_gym.models.ridge import fit_ridge
 from rudder_gym.progress import progress

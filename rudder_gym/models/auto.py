@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from rudder_gym.episodes import all_equal
 from rudder_gym.models.additive import FourierPredictor, fit_fourier
-from rudder_gym.models.encoded import EncodedEpisode, FeatureModel, Predictor, all_equal
+from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.hopfield.default import MilestonePredictor, fit_default
+from rudder_gym.models.predictor import EncodedEpisode, Predictor
 
 _CLEARLY_ADDITIVE, _ENOUGH_EPISODES = 0.02, 24
 """With this little unexplained on this many episodes, the Hopfield model is not tried."""

@@ -5,9 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from rudder_gym.arguments import require_choice
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.base import AdoptedModel, ReturnModel
-from rudder_gym.models.encoded import FeatureModel, require_choice
+from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.storage import FilePath, read_file
 
 # Each name is also the module's, which is imported on demand because it loads torch.

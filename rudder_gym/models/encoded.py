@@ -3,82 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym import trees
-from rudder_gym.episodes import Episode, Episodes
+from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.features import Encoder, FeatureFunction, select_entries
 from rudder_gym.models.base import ReturnModel, Tracker
+from rudder_gym.models.predictor import EncodedEpisode, Fit, Predictor
 from rudder_gym.models.storage import FilePath, write_file
-from rudder_gym.trees import Tree
+from rudder_gym.models.trackers import FitTracker, RewardTracker
 
 Model = TypeVar("Model", bound="FeatureModel")
-
-
-@dataclass(frozen=True, eq=False)
-class EncodedEpisode:
-    """An episode as float32 `observations` (T+1, D) and `actions` (T, A), and `rewards` (T,)."""
-
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    truncated: bool = False
-
-    def __len__(self) -> int:
-        return len(self.rewards)
-
-    @property
-    def total_reward(self) -> float:
-        """The undiscounted return."""
-        return float(self.rewards.sum())
-
-
-class Predictor(ABC):
-    """The result of a fit. It never changes, so a running episode keeps its version."""
-
-    @abstractmethod
-    def start(self) -> np.ndarray:
-        """The state before an episode's first step: float64, shape (S,)."""
-
-    @abstractmethod
-    def advance(
-        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Take one step in each of B episodes, leaving the arguments unchanged.
-
-        The shapes are (B, S), (B, D), (B, A) and (B,). Returns the new states (B, S) and the
-        predictions (B,), in reward units.
-        """
-
-    @abstractmethod
-    def to_state(self) -> dict[str, Any]:
-        """The predictor as plain values and arrays."""
-
-    def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        """The predictions for a whole episode, shape (T,)."""
-        states, predictions = self.start()[None], np.empty(len(episode))
-        for t in range(len(episode)):
-            now = slice(t, t + 1)
-            states, predictions[now] = self.advance(
-                states, episode.observations[now], episode.actions[now], episode.rewards[now]
-            )
-        return predictions
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A predictor with the encoders whose vectors it was fitted on."""
-
-    observation: Encoder
-    action: Encoder
-    predictor: Predictor
 
 
 class FeatureModel(ReturnModel):
@@ -154,14 +93,14 @@ class FeatureModel(ReturnModel):
             self._fitted, self.say, self.episodes_fitted, self.return_range = None, 0.0, 0, None
             return self
         with isolated_torch(self.seed):
-            predictor = self._train([_encode(episode, *encoders) for episode in episodes])
+            predictor = self._train([EncodedEpisode.of(e, *encoders) for e in episodes])
         self._fitted, self.say, self.episodes_fitted = Fit(*encoders, predictor), 1.0, len(returns)
         self.return_range = (float(returns.min()), float(returns.max()))
         return self
 
     def tracker(self) -> Tracker:
         """Start following a new episode. A later `fit` does not affect it."""
-        return _EncodedTracker(self._fitted) if self._fitted else RewardTracker()
+        return FitTracker(self._fitted) if self._fitted else RewardTracker()
 
     def predict(self, episode: Episode) -> np.ndarray:
         """The credit given up to and including each step, shape (T,), in reward units."""
@@ -234,83 +173,5 @@ class FeatureModel(ReturnModel):
         return self._require_fit().predictor
 
     def _encode(self, episode: Episode) -> EncodedEpisode:
-        return _encode(episode, self._require_fit().observation, self._require_fit().action)
-
-
-def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
-    """Raise a ValueError that lists `choices` unless `value` is one of them."""
-    if value not in list(choices):
-        raise ValueError(f"unknown {name} {value!r}; choose from {list(choices)}")
-
-
-def all_equal(returns: np.ndarray) -> bool:
-    """Whether `returns` differ by no more than the rounding of a long sum."""
-    return bool(np.ptp(returns) <= 1e-12 * np.abs(returns).max())
-
-
-class RewardTracker:
-    """The tracker of a model that knows nothing: credit is the reward paid so far."""
-
-    def __init__(self) -> None:
-        self._total = 0.0
-
-    def step(
-        self, observation: Tree, action: Tree, reward: float = 0.0, next_observation: Tree = None
-    ) -> float:
-        self._total += reward
-        return self._total
-
-    def peek(self, observation: Tree, action: Tree) -> float:
-        return self._total
-
-
-class _EncodedTracker:
-    def __init__(self, fit: Fit) -> None:
-        self.fit = fit
-        self.state = fit.predictor.start()
-
-    def step(
-        self, observation: Tree, action: Tree, reward: float = 0.0, next_observation: Tree = None
-    ) -> float:
-        return step_trackers([self], [(observation, action, reward, next_observation)])[0]
-
-    def peek(self, observation: Tree, action: Tree) -> float:
-        return step_trackers([self], [(observation, action, 0.0, None)], peek=True)[0]
-
-
-def step_trackers(
-    trackers: Sequence[Tracker], steps: Sequence[tuple[Tree, Tree, float, Tree]], peek: bool = False
-) -> list[float]:
-    """Call `step`, or `peek`, on each tracker; those of one built-in fit go as one batch.
-
-    `steps` has one (observation, action, reward, next_observation) for each tracker.
-    """
-    predictions = [0.0] * len(trackers)
-    batches: dict[Fit, dict[int, _EncodedTracker]] = defaultdict(dict)
-    for index, (tracker, step) in enumerate(zip(trackers, steps, strict=True)):
-        if isinstance(tracker, _EncodedTracker):
-            batches[tracker.fit][index] = tracker
-        else:
-            predictions[index] = float(tracker.peek(*step[:2]) if peek else tracker.step(*step))
-    for fit, batch in batches.items():
-        observations, actions, rewards, _ = zip(*(steps[index] for index in batch), strict=True)
-        states, values = fit.predictor.advance(
-            np.array([tracker.state for tracker in batch.values()]),
-            fit.observation(trees.stack(observations)),
-            fit.action(trees.stack(actions)),
-            np.array(rewards, dtype=np.float64),
-        )
-        for (index, tracker), state, value in zip(batch.items(), states, values, strict=True):
-            predictions[index] = float(value)
-            if not peek:
-                tracker.state = state
-    return predictions
-
-
-def _encode(episode: Episode, observation: Encoder, action: Encoder) -> EncodedEpisode:
-    return EncodedEpisode(
-        observation(episode.observations),
-        action(episode.actions),
-        episode.rewards,
-        episode.truncated,
-    )
+        fit = self._require_fit()
+        return EncodedEpisode.of(episode, fit.observation, fit.action)

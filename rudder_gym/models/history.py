@@ -42,9 +42,10 @@ class History(nn.Module):
     def __init__(self, kind: str, width: int, signed: np.ndarray) -> None:
         super().__init__()
         self.kind, self.signed = kind, signed
-        self._size = {"none": 0}.get(kind, width + len(signed) * kind.endswith("max"))
+        channels = width + len(signed) if kind.endswith("max") else width
+        self._size = 0 if kind == "none" else channels
         self.pattern_size = self._size + width
-        self.state_size = self._size * (1 + kind.startswith("lstm"))
+        self.state_size = 2 * self._size if kind.startswith("lstm") else self._size
         if kind == "reset-max":
             self.gate = nn.Linear(width, self._size)
             nn.init.normal_(self.gate.bias, _GATE_BIAS)

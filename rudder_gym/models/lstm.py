@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rudder_gym.models.encoded import EncodedEpisode, FeatureModel, Predictor, require_choice
+from rudder_gym.arguments import require_choice
+from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.history import History, signed_columns
+from rudder_gym.models.predictor import EncodedEpisode, Predictor
 from rudder_gym.models.recurrent import (
     FrozenNetwork,
     episode_features,

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.history import step_features
+from rudder_gym.models.predictor import EncodedEpisode
 from rudder_gym.models.torch_state import isolated_torch
 
 

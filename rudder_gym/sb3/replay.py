@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -12,7 +13,7 @@ from rudder_gym.episodes import Episode
 from rudder_gym.models.base import settle
 from rudder_gym.shaping.redistribution import Redistribution
 
-_SAY_CHANGE = 0.05
+_SAY_CHANGE = 0.05  # a smaller change in say is not worth rewriting the buffer
 
 
 @dataclass
@@ -82,22 +83,20 @@ class ModelRelabeller:
         if not self._arrived:
             return
         self._take_in_arrivals()
-        model, first = self._rule.model, len(self._predictions)
-        say = model.say * self._rule.has_fitted_model
+        model, is_fitted = self._rule.model, self._rule.has_fitted_model
         if self._rule.learner.version != self._version:
-            self._version, first = self._rule.learner.version, 0
+            self._version = self._rule.learner.version
             self._predictions.clear()
-        if not first or (
-            say != self._say and (abs(say - self._say) >= _SAY_CHANGE or say in (0, 1))
-        ):
-            self._say, first = say, 0
-        stored = list(self._stored)
-        for _, episode in stored[len(self._predictions) :]:
-            known = self._rule.has_fitted_model
-            self._predictions.append(model.predict(episode) if known else np.zeros(len(episode)))
-        for (span, episode), predictions in list(zip(stored, self._predictions, strict=True))[
-            first:
-        ]:
+        up_to_date, say = len(self._predictions), model.say if is_fitted else 0.0
+        say_moved = say != self._say and (abs(say - self._say) >= _SAY_CHANGE or say in (0, 1))
+        if say_moved or not up_to_date:
+            self._say, up_to_date = say, 0
+        for _, episode in islice(self._stored, len(self._predictions), None):
+            self._predictions.append(
+                model.predict(episode) if is_fitted else np.zeros(len(episode))
+            )
+        labelled = zip(self._stored, self._predictions, strict=True)
+        for (span, episode), predictions in islice(labelled, up_to_date, None):
             self._rows.write(span, self._rewards(episode, predictions))
 
     def _rewards(self, episode: Episode, predictions: np.ndarray) -> np.ndarray:

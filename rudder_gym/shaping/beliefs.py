@@ -12,8 +12,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym.arguments import require_choice
 from rudder_gym.episodes import ended_in_error
-from rudder_gym.models.encoded import require_choice
 from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.shaping.redistribution import Redistribution
 from rudder_gym.shaping.rule import LearningHost, Transition
@@ -66,9 +66,9 @@ class Belief:
     @property
     def fixed_means(self) -> list[Any]:
         """The means that are known before any transition."""
-        return (
-            [self.mean] if not self.index else [] if callable(self.mean) else [*self.mean.values()]
-        )
+        if not self.index:
+            return [self.mean]
+        return [] if callable(self.mean) else list(self.mean.values())
 
     def match(
         self, observation: Tree, action: Tree, following: Tree

@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym.episodes import Episode, Episodes, check_episode
+from rudder_gym.episodes import Episode, Episodes, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import model_from_state
-from rudder_gym.models.encoded import FeatureModel, all_equal
+from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.shaping import say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state

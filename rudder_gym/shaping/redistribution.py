@@ -15,8 +15,8 @@ import numpy as np
 from rudder_gym.episodes import Episode, ended_in_error
 from rudder_gym.models.base import Ledger, ReturnModel, Tracker, settle
 from rudder_gym.models.catalog import as_model
-from rudder_gym.models.encoded import RewardTracker, step_trackers
 from rudder_gym.models.storage import FilePath
+from rudder_gym.models.trackers import RewardTracker, step_trackers
 from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
 from rudder_gym.shaping.rule import LearningHost, Transition

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rudder_gym.models.encoded import EncodedEpisode
-
-_WELL_EXPLAINED = 0.05
+from rudder_gym.models.hopfield.search import WELL_EXPLAINED
+from rudder_gym.models.predictor import EncodedEpisode
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ class Deadline:
         paid = np.array([episode.rewards[-1] for episode in episodes])
         known = np.column_stack([finals * is_fact, np.ones(len(finals))])
         weights = np.linalg.lstsq(known, paid, rcond=1e-6)[0]
-        is_explained = np.var(paid - known @ weights) < _WELL_EXPLAINED * paid.var()
+        is_explained = np.var(paid - known @ weights) < WELL_EXPLAINED * paid.var()
         if not is_explained or np.count_nonzero(lengths == lengths.max()) < 2:
             return None
         return cls(int(lengths.max()), weights, np.array([paid.min(), paid.max()]))

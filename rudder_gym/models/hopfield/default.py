@@ -9,25 +9,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from rudder_gym.models.encoded import EncodedEpisode, Predictor
 from rudder_gym.models.hopfield.deadline import Deadline
 from rudder_gym.models.hopfield.memory import Memory, Source, equal_rows
-from rudder_gym.models.hopfield.milestones import FACT, IGNORED, MilestoneHistory
+from rudder_gym.models.hopfield.metric import Metric
+from rudder_gym.models.hopfield.milestones import IGNORED, MilestoneHistory
 from rudder_gym.models.hopfield.retrieval import retrieve
 from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.hopfield.values import Steps
+from rudder_gym.models.predictor import EncodedEpisode, Predictor
 from rudder_gym.progress import progress
 
 MEMORY = 512
-_LUCK = 2.0
+_LUCK = 2.0  # divided by the number of episodes, it adds to the sparsity
 _ROUNDS = 3
 _VALUE_UPDATES, _ADVANTAGE_UPDATES = 20, 40
-_QUERIES, _STORED = 128, 512
-_LEARNING_RATE = 0.15
 _TRACE_DECAY = 0.7
-_COARSE_STEPS = 2000
+_COARSE_STEPS = 2000  # up to this many steps, states are not told apart more finely
 _SPARSITY = 0.002
-_ACTION_WEIGHT, _CLOCK_WEIGHT, _LARGEST_WEIGHT = 2.0, 0.35, 3.5
+_ACTION_WEIGHT, _CLOCK_WEIGHT = 2.0, 0.35
 _MOST_LEVELS, _SAMPLED_LEVELS = 32, 50_000
 # In weighted units, where the kernel is exp(-distance^2):
 _SAME_PATTERN = 0.25  # stored patterns are rounded to this, so that near-equal ones merge
@@ -107,7 +106,7 @@ class MilestonePredictor(Predictor):
         return self.value.memory.sources(queries[step], count)
 
     def to_state(self) -> dict[str, Any]:
-        heads = [[h.columns, h.weights, h.memory.state()] for h in (self.value, self.advantage)]
+        heads = [[h.columns, h.weights, h.memory.to_state()] for h in (self.value, self.advantage)]
         return {
             "history": self.history.to_state(),
             "heads": heads,
@@ -133,18 +132,18 @@ def fit_default(
 ) -> MilestonePredictor:
     """Fit on `episodes`, keeping at most `limit` patterns in each memory."""
     found = explain_returns(episodes)
-    history, weights = MilestoneHistory.build(found, episodes)
+    history, weights, is_fact = MilestoneHistory.build(found, episodes)
     # Where chance has a part in the return, a feature can fit a few lucky episodes.
     sparsity = _SPARSITY + found.is_partial * _LUCK / len(episodes)
     patterns, finals = history.patterns(episodes, np.float32)
-    deadline = None if found.is_partial else Deadline.find(episodes, finals, weights == FACT)
+    deadline = None if found.is_partial else Deadline.find(episodes, finals, is_fact)
     steps = Steps(episodes, deadline.secured(patterns) if deadline else None)
     # A clock makes every visit to a state look new, so episodes could not share what they found.
     is_clock = steps.always_rising(patterns) & (not found.is_partial)
     width = episodes[0].observations.shape[1]
     weights[:width] *= [_level_sharpness(column) for column in patterns[:, :width].T]
     weights[is_clock] = IGNORED
-    metric = _Metric(weights, sparsity, device)
+    metric = Metric(weights, sparsity, device)
 
     # More steps can tell finer states apart than the sample that the weights are learned on.
     fineness = float(np.clip((len(patterns) / _COARSE_STEPS) ** 0.25, 1, 2))
@@ -167,51 +166,13 @@ def fit_default(
     first = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
     # The root keeps the few large advantages from deciding alone what counts as similar.
     targets = np.sign(advantages) * np.sqrt(np.abs(advantages))
-    weights = _Metric(first, _SPARSITY, device).train(
+    weights = Metric(first, _SPARSITY, device).train(
         patterns, targets, steps.episodes, _ADVANTAGE_UPDATES
     )
     advantage = Head.build(patterns, weights, advantages, steps, limit)
     return MilestonePredictor(
         history, value, advantage, deadline, _unexplained(value.queries(finals), episodes)
     )
-
-
-class _Metric:
-    """Learns a weight for each feature, by retrieving each query's target from other episodes."""
-
-    def __init__(self, weights: np.ndarray, sparsity: float, device: str) -> None:
-        self._sparsity, self._device = sparsity, device
-        self._logs = torch.tensor(np.log(weights), dtype=torch.float32, device=device)
-        self._ceiling = self._logs.clamp(min=np.log(_LARGEST_WEIGHT))
-        self._optimizer = torch.optim.Adam(
-            [self._logs.requires_grad_()], _LEARNING_RATE, (0.8, 0.95)
-        )
-
-    def train(
-        self, patterns: np.ndarray, targets: np.ndarray, episodes: np.ndarray, updates: int
-    ) -> np.ndarray:
-        targets = ((targets - targets.mean()) / (targets.std() or 1.0)).astype(np.float32)
-        visited = []
-        for rows in torch.randint(len(patterns), (updates, _QUERIES + _STORED)).numpy():
-            batch, wanted, owners = (
-                torch.from_numpy(array[rows]).to(self._device)
-                for array in (patterns, targets, episodes)
-            )
-            weights = self._logs.exp()
-            keys, asked, stored = batch * weights, slice(_QUERIES), slice(_QUERIES, None)
-            found = retrieve(
-                keys[asked], keys[stored], wanted[stored], owners[asked], owners[stored]
-            )
-            error = (found - wanted[asked]).square().mean()
-            self._optimizer.zero_grad()
-            ((error + 1e-3).log() + self._sparsity * weights.log1p().sum()).backward()
-            self._optimizer.step()
-            self._logs.detach().clamp_(max=self._ceiling)
-            visited.append(self._logs.detach().clone())
-        # The mean of the last steps is steadier than the last one.
-        return (
-            torch.stack(visited[-updates // 3 :]).mean(dim=0).exp().cpu().numpy().astype(np.float64)
-        )
 
 
 def _level_sharpness(column: np.ndarray) -> float:

@@ -37,7 +37,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """M stored patterns. A query weighs each by ``count * exp(-|query - key|^2)``.
+    """M stored patterns. A query weighs each by `count * exp(-|query - key|^2)`.
 
     There is no beta: scale keys and queries by its square root.
 
@@ -57,14 +57,14 @@ class Memory:
 
     def __post_init__(self) -> None:
         if self.keys.ndim != 2 or len(self.keys) == 0:
-            raise ValueError(f"A memory needs keys of shape (M, D), M > 0; got {self.keys.shape}.")
+            raise ValueError(f"a memory needs keys of shape (M, D), M > 0; got {self.keys.shape}")
         for name in ("values", "counts", "episodes", "steps"):
             if (shape := getattr(self, name).shape) != (len(self.keys),):
-                raise ValueError(f"A memory of {len(self.keys)} keys has {name} of shape {shape}.")
+                raise ValueError(f"a memory of {len(self.keys)} keys has {name} of shape {shape}")
         if not (np.isfinite(self.keys).all() and np.isfinite(self.values).all()):
-            raise ValueError("A memory's keys and values must be finite.")
+            raise ValueError("a memory's keys and values must be finite")
         if not (self.counts > 0).all():
-            raise ValueError("A memory's counts must be positive.")
+            raise ValueError("a memory's counts must be positive")
 
     @classmethod
     def build(
@@ -72,7 +72,7 @@ class Memory:
     ) -> Memory:
         """Store every step of some episodes.
 
-        Equal keys are merged, which changes no prediction. If more than ``limit`` remain, nearby
+        Equal keys are merged, which changes no prediction. If more than `limit` remain, nearby
         ones are pooled at their mean, which does.
 
         Args:
@@ -114,22 +114,22 @@ class Memory:
         return retrieved
 
     def sources(self, query: np.ndarray, count: int = 5) -> list[Source]:
-        """The ``count`` patterns with most weight for one query of shape (D,), heaviest first."""
+        """The `count` patterns with most weight for one query of shape (D,), heaviest first."""
         if count < 1:
-            raise ValueError(f"count must be at least 1, got {count}.")
+            raise ValueError(f"count must be at least 1, got {count}")
         weights = self._similarities(query[None])[0] * self.counts
         weights /= weights.sum()
         columns = (self.episodes, self.steps, weights, self.values, self.counts)
         heaviest = np.argsort(-weights, kind="stable")[:count]
         return [Source(*(column[row].item() for column in columns)) for row in heaviest]
 
-    def state(self) -> dict[str, np.ndarray]:
-        """The arrays from which :meth:`from_state` rebuilds this memory."""
+    def to_state(self) -> dict[str, np.ndarray]:
+        """The arrays from which `from_state` rebuilds this memory."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Memory:
-        """The inverse of :meth:`state`."""
+        """The inverse of `to_state`."""
         return cls(*(np.asarray(state[field.name]) for field in fields(cls)))
 
     @cached_property
@@ -141,7 +141,7 @@ class Memory:
         return np.stack([self.values * self.counts, self.counts])
 
     def _similarities(self, queries: np.ndarray) -> np.ndarray:
-        """``exp(-|query - key|^2)``, scaled so that each query's largest is 1: (Q, M)."""
+        """`exp(-|query - key|^2)`, scaled so that each query's largest is 1: (Q, M)."""
         logits = (2.0 * queries) @ self.keys.T
         logits -= self._squared_norms
         logits -= logits.max(axis=1, keepdims=True)
@@ -173,7 +173,7 @@ class _Cluster(NamedTuple):
 def _split_into_clusters(
     keys: np.ndarray, rows: np.ndarray, counts: np.ndarray, limit: int
 ) -> list[_Cluster]:
-    """Cluster ``keys[rows]`` by halving the cluster with most spread, until there are ``limit``.
+    """Cluster `keys[rows]` by halving the cluster with most spread, until there are `limit`.
 
     A rare pattern far from the rest, which is what a decisive step often looks like, ends in a
     cluster of its own. A random sample of the steps would lose it.

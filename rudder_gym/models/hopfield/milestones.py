@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.events import arrivals
 from rudder_gym.models.hopfield.memory import equal_rows
 from rudder_gym.models.hopfield.search import NEVER, Explanation
 from rudder_gym.models.hopfield.values import linear_value
+from rudder_gym.models.predictor import EncodedEpisode
 
 # The weights that training starts from: a found fact, what leads up to one, and anything else.
-FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
+_FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
 IGNORED = 1e-6
 _SAMPLED_STEPS = 256
 _PLAIN_VARIANCE = 4.0
@@ -52,8 +52,8 @@ class MilestoneHistory:
     @classmethod
     def build(
         cls, found: Explanation, episodes: Sequence[EncodedEpisode]
-    ) -> tuple[MilestoneHistory, np.ndarray]:
-        """The history for `found`, and a first weight for each feature of its patterns."""
+    ) -> tuple[MilestoneHistory, np.ndarray, np.ndarray]:
+        """The history for `found`, each feature's first weight, and whether it holds a fact."""
         observations = np.concatenate([e.observations[:: 1 + len(e) // 256] for e in episodes])
         actions = np.concatenate([e.actions[:: 1 + len(e) // 256] for e in episodes])
         width, unit = observations.shape[1], np.zeros(len(found.events.weights))
@@ -85,15 +85,16 @@ class MilestoneHistory:
         plain = np.full(
             width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE))
         )
-        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = FACT
+        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FACT
         count, moves = len(found.milestones), actions.shape[1] * bool(found.milestones)
         # Summed actions would only make equal states look different, if observations show them.
         reckoning = IGNORED if moves and _is_predictable(episodes) else _LEAD_UP * 2 / max(2, moves)
         weights = np.repeat(
-            [FACT, _LEAD_UP, reckoning, FACT, _OTHER / 2, FACT],
+            [_FACT, _LEAD_UP, reckoning, _FACT, _OTHER / 2, _FACT],
             [count, 2 * count + len(used), moves, len(peaks), len(found.spare), len(sums)],
         )
-        return history, np.concatenate([plain, [FACT] * found.is_partial, weights])
+        weights = np.concatenate([plain, [_FACT] * found.is_partial, weights])
+        return history, weights, weights == _FACT
 
     def start(self) -> np.ndarray:
         """The state before the first observation, shape (S,)."""

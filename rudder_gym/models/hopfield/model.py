@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from rudder_gym.arguments import require_choice
 from rudder_gym.episodes import Episode
-from rudder_gym.models.encoded import EncodedEpisode, FeatureModel, Predictor, require_choice
+from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.history import HISTORIES
 from rudder_gym.models.hopfield.default import MEMORY, MilestonePredictor, fit_default
 from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.hopfield.paper import MAPPINGS, PaperPredictor, Protocol, Trainer
+from rudder_gym.models.predictor import EncodedEpisode, Predictor
 
 MILESTONES = "milestones"
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rudder_gym.models.encoded import EncodedEpisode, Predictor
 from rudder_gym.models.history import History, signed_columns
 from rudder_gym.models.hopfield.memory import Memory, Source
 from rudder_gym.models.hopfield.retrieval import retrieval_error, retrieve
+from rudder_gym.models.predictor import EncodedEpisode, Predictor
 from rudder_gym.models.recurrent import (
     FrozenNetwork,
     episode_features,
@@ -115,7 +115,7 @@ class PaperPredictor(Predictor):
         return self.memory.sources(self.frozen.outputs(episode)[step], count)
 
     def to_state(self) -> dict[str, Any]:
-        return {**self.frozen.to_state(), "memory": self.memory.state()}
+        return {**self.frozen.to_state(), "memory": self.memory.to_state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> PaperPredictor:

@@ -22,15 +22,15 @@ def retrieve(
     query_episodes: Tensor | None = None,
     key_episodes: Tensor | None = None,
 ) -> Tensor:
-    """``softmax(-|query - key|^2) @ values`` for each query, with gradients for all three.
+    """`softmax(-|query - key|^2) @ values` for each query, with gradients for both sides.
 
     The query-by-key matrix is never held whole, in either pass.
 
     Args:
         queries: (Q, D).
         keys: (M, D).
-        values: (M,).
-        query_episodes: (Q,) integers. With ``key_episodes`` (M,), a query ignores the keys of its
+        values: (M,) constants: they get no gradient.
+        query_episodes: (Q,) integers. With `key_episodes` (M,), a query ignores the keys of its
             own episode. A query that has no other keys gets the mean value.
 
     Returns:
@@ -44,8 +44,8 @@ def retrieve(
 def retrieval_error(queries: Tensor, keys: Tensor, values: Tensor, targets: Tensor) -> Tensor:
     """The mean squared error of `retrieve` against `targets` (Q,), for a large memory.
 
-    Knowing the loss, it takes each block's gradients at once, and need not compute its weights a
-    second time. Only queries and keys get gradients.
+    Knowing the loss, it takes each block's gradients at once, where `retrieve` must compute the
+    block's weights a second time.
     """
     centre = keys.detach().mean(dim=0)
     return _RetrievalError.apply(queries - centre, keys - centre, values, targets)
@@ -112,20 +112,17 @@ class _Retrieval(torch.autograd.Function):
         scale = upstream / sums
         query_grad = keys.new_empty(len(retrieved), keys.shape[1])
         key_grad = keys.new_zeros(keys.shape[1] + 1, len(keys))
-        value_grad = torch.zeros_like(values) if ctx.needs_input_grad[2] else None
         pattern_scale, own = scale, blocks.key_episodes
         if own is not None:  # a query with no other episode's keys does not depend on any pattern
             pattern_scale = scale * ((blocks.query_episodes != own[0]) | (own != own[0]).any())
         for block in reversed(blocks.slices):  # the last block is still in the buffer
             weights = blocks.weights(block)
-            if value_grad is not None:
-                value_grad.addmv_(weights.T, scale[block])
             # The gradient of the logits, but for each query's scale, which goes on the thin side.
             logit_grad = (values - retrieved[block, None]).mul_(weights)
             torch.mm(logit_grad, keys, out=query_grad[block])
             key_grad.addmm_((blocks.queries[block] * pattern_scale[block, None]).T, logit_grad)
         query_grad *= 2 * pattern_scale[:, None]
-        return query_grad, _key_gradient(key_grad, keys), value_grad, None, None
+        return query_grad, _key_gradient(key_grad, keys), None, None, None
 
 
 class _RetrievalError(torch.autograd.Function):

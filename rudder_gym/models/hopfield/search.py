@@ -11,11 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rudder_gym.models.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.events import Events, arrivals, explained_share, propose_events
+from rudder_gym.models.predictor import EncodedEpisode
 
 MAX_COUNT = 8
 NEVER = -1
+WELL_EXPLAINED = 0.05
+"""With at most this share of the variance left, the facts are taken to decide the return."""
+
 _MAX_FACTS = 6
 _MAX_EPISODES = 256
 _EXACT = 1e-3
@@ -23,7 +26,6 @@ _EXACT = 1e-3
 
 _KIND_COSTS = {"last": 1.5, "highest": 2.0, "lowest": 3.0, "sum": 3.0}
 _SPARE_PEAKS = 16
-_WELL_EXPLAINED = 0.05
 
 
 class Milestone(NamedTuple):
@@ -87,11 +89,11 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
     chosen, unexplained, _ = best
     found = [summaries[index] for index in chosen if index < len(summaries)]
     spare: list[Summary] = []
-    if unexplained > _WELL_EXPLAINED:
+    if unexplained > WELL_EXPLAINED:
         ranked = np.argsort(-explained_share(columns, target), kind="stable")
         varied = (summaries[i] for i in ranked if np.ptp(columns[:, i]) and i not in chosen)
         spare = [s for s in varied if s.kind in ("highest", "lowest")][:_SPARE_PEAKS]
-    return Explanation(events, milestones, found, spare, unexplained > _WELL_EXPLAINED)
+    return Explanation(events, milestones, found, spare, unexplained > WELL_EXPLAINED)
 
 
 def _sample_and_target(

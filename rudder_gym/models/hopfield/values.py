@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rudder_gym.models.encoded import EncodedEpisode
+from rudder_gym.models.predictor import EncodedEpisode
 
 _MAX_SWEEPS = 400
 _EPISODES_PER_COMPONENT = 2
