@@ -1,9 +1,34 @@
 """Checks of arguments, so that a bad one fails where it is given and not in mid-training."""
 
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 
 def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     """Raise a ValueError that lists `choices` unless `value` is one of them."""
     if value not in list(choices):
         raise ValueError(f"unknown {name} {value!r}; choose from {list(choices)}")
+
+
+def require_function(name: str, value: object) -> None:
+    """Raise a ValueError unless `value` can be called."""
+    if not callable(value):
+        raise ValueError(f"{name} must be a function, got {value!r}")
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """`value` as an int. It may be a numpy number, or a float such as 1e4."""
+    if not isinstance(value, int | float | np.integer | np.floating) or value % 1 or value < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, got {value!r}")
+    return int(value)
+
+
+def as_seed(seed: Any) -> int:
+    """Any integer as a seed that numpy, torch and Gymnasium all take. None draws a new one."""
+    if seed is None:
+        return int(np.random.SeedSequence().generate_state(1)[0])
+    if not isinstance(seed, int | np.integer):
+        raise ValueError(f"seed must be an integer or None, got {seed!r}")
+    return int(seed) % 2**63

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from rudder_gym import trees
+from rudder_gym.arguments import as_seed, require_function, whole_number
 from rudder_gym.progress import progress
 from rudder_gym.trees import Tree
 
@@ -74,7 +75,13 @@ class Episode:
 
 
 class Episodes(Sequence[Episode]):
-    """A non-empty sequence of episodes with their spaces. A slice is again `Episodes`."""
+    """A non-empty sequence of episodes, checked against their spaces. A slice is again `Episodes`.
+
+    Args:
+        episodes: N episodes, of any lengths.
+        observation_space: The space of one observation.
+        action_space: The space of one action.
+    """
 
     def __init__(
         self, episodes: Iterable[Episode], observation_space: gym.Space, action_space: gym.Space
@@ -126,13 +133,22 @@ def collect(
         policy: A function from observation to action, an SB3 agent, or None for random actions.
         seed: Seeds the first reset and the random actions.
     """
-    if count < 1:
-        raise ValueError(f"no episodes to collect: count is {count}")
+    if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "step_wait"):
+        raise TypeError("collect plays a single environment, but this is a vector env")
+    count = episode_count(count)
+    seed = None if seed is None else as_seed(seed)
     act = _as_function(policy, env.action_space, seed)
     episodes: list[Episode] = []
     for _ in progress(range(count), "collecting episodes"):
         episodes.append(_play_until_clean(env, act, None if episodes else seed))
     return Episodes(episodes, env.observation_space, env.action_space)
+
+
+def episode_count(count: int) -> int:
+    """How many episodes to make, as an int."""
+    if count < 1:
+        raise ValueError(f"no episodes to make: count is {count}")
+    return whole_number("count", count, 1)
 
 
 def all_equal(returns: np.ndarray) -> bool:
@@ -225,6 +241,7 @@ def _as_function(policy: Any, action_space: gym.Space, seed: int | None) -> Call
         return lambda observation: own_space.sample()
     if hasattr(policy, "predict"):
         return lambda observation: policy.predict(observation)[0][()]
+    require_function("policy", policy)
     return policy
 
 

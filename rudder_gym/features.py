@@ -19,6 +19,7 @@ from rudder_gym.trees import Path, Tree
 FeatureFunction = Callable[[Tree], ArrayLike]
 MAX_FEATURES = 20_000
 _ROWS_FOR_MEDIAN = 20_000
+_FUNCTION_RULE = "the feature function must return equally many numbers for every observation"
 
 
 @dataclass(frozen=True)
@@ -129,12 +130,15 @@ class Encoder:
         entries = [] if function else select_entries(space, root, keys)
         unscaled = cls(root, entries, function, np.empty(0), np.empty(0), np.empty(0))
         stride = 1 + sum(map(_length, stacked)) // _ROWS_FOR_MEDIAN
-        lows, highs, samples = [], [], []
+        lows: list[np.ndarray] = []
+        highs, samples = [], []
         for index, tree in enumerate(stacked):
             try:
                 values = unscaled._raw(tree)
             except ValueError as error:
                 raise ValueError(f"episode {index}: {error}") from None
+            if lows and len(lows[0]) != values.shape[1]:
+                raise ValueError(f"episode {index}: {_FUNCTION_RULE}")
             lows.append(values.min(axis=0))
             highs.append(values.max(axis=0))
             samples.append(values[index % stride % len(values) :: stride].copy())
@@ -183,8 +187,7 @@ class Encoder:
 
     def _raw(self, stacked: Tree) -> np.ndarray:
         if self.function:
-            rows = [np.ravel(self.function(trees.at(stacked, t))) for t in range(_length(stacked))]
-            blocks = [np.array(rows, dtype=np.float64)]
+            blocks = [self._from_function(self.function, stacked)]
         else:
             blocks = [entry.columns(stacked, self.root) for entry in self.entries]
         values = np.concatenate(blocks, axis=1, dtype=np.float64)
@@ -192,6 +195,20 @@ class Encoder:
             names = [trees.path_name(self.root, entry.path) for entry in self.entries]
             for block, name in zip(blocks, names or ["the feature function"], strict=True):
                 require_finite(block, name)
+        return values
+
+    def _from_function(self, function: FeatureFunction, stacked: Tree) -> np.ndarray:
+        rows = [function(trees.at(stacked, t)) for t in range(_length(stacked))]
+        try:
+            values = np.array([np.ravel(row) for row in rows], dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{_FUNCTION_RULE}: {error}") from None
+        least = self.kept.max(initial=0) + 1
+        if not least <= values.shape[1] <= MAX_FEATURES:
+            raise ValueError(
+                f"the feature function returned {values.shape[1]:,} numbers, "
+                f"but {least:,.0f} to {MAX_FEATURES:,} are needed"
+            )
         return values
 
 

@@ -44,6 +44,7 @@ def test_a_dask_cluster_gives_the_same_scores_as_this_process(tmp_path):
         subprocess.Popen(c, cwd=ROOT, env={**os.environ, "PYTHONPATH": str(ROOT)}) for c in commands
     ]
     grid = "--envs POMDP-nk1-pl0 --sizes 8 --folds 2 --columns default hopfield/reset-max/linear"
+    grid += " lstm/none/1e-3"
     try:
         with Client(scheduler_file=address_file, timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
@@ -61,8 +62,8 @@ def test_a_dask_cluster_gives_the_same_scores_as_this_process(tmp_path):
         ]
         for name in ("cluster", "local")
     )
-    assert len(local) == 4
-    assert np.ptp(local) > 0
+    assert len(local) == 6
+    assert len(set(local)) >= 5  # the default may score 100 twice
     np.testing.assert_array_equal(cluster, local)
     assert (tmp_path / "local" / "figure_a3.png").is_file()
 

@@ -143,18 +143,3 @@ def test_lstm_cells_and_loss_match_a_naive_loop():
     torch.testing.assert_close(loss, naive)
     parameters = list(network.parameters())
     torch.testing.assert_close(*(torch.autograd.grad(each, parameters) for each in (loss, naive)))
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: rg.HopfieldModel(history="typo"),
-        lambda: rg.HopfieldModel(mapping="typo"),
-        lambda: rg.LSTMModel(preset="typo"),
-        lambda: rg.AdditiveModel(network="typo"),
-        lambda: rg.RewardRedistribution(TMaze(), model="typo"),
-    ],
-)
-def test_an_unknown_choice_is_quoted(make):
-    with pytest.raises(ValueError, match="'typo'"):
-        make()

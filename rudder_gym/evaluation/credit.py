@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rudder_gym import trees
+from rudder_gym.arguments import whole_number
 from rudder_gym.episodes import Episode
 from rudder_gym.models.catalog import as_model
 
@@ -43,8 +44,7 @@ def top_steps(
         count: The most steps to return. Steps without credit are left out.
         plain: The same play with readable observations, if the model's are obfuscated.
     """
-    if count < 0:
-        raise ValueError(f"count cannot be negative, got {count}")
+    count = whole_number("count", count, 0)
     if plain is not None and len(plain) != len(episode):
         raise ValueError(f"the plain episode has {len(plain)} steps, but the other {len(episode)}")
     credit = step_credit(model, episode)

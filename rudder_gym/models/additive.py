@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rudder_gym.arguments import require_choice
+from rudder_gym.arguments import require_choice, whole_number
 from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.predictor import EncodedEpisode, Predictor
 from rudder_gym.models.recurrent import episode_features
@@ -104,7 +104,7 @@ class AdditiveModel(FeatureModel):
     def __init__(self, *, network: str = "fourier", updates: int = 2000, **options: Any) -> None:
         super().__init__(**options)
         require_choice("network", network, ("fourier", "mlp"))
-        self.network, self.updates = network, updates
+        self.network, self.updates = network, whole_number("updates", updates, 0)
 
     def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
         if self.network == "mlp":

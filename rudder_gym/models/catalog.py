@@ -50,7 +50,7 @@ def as_model(model: Any, seed: int = 0) -> ReturnModel:
     if isinstance(model, str) and model in MODEL_CLASSES:
         return model_class(model)(seed=seed)
     if isinstance(model, str | os.PathLike):
-        if not Path(model).is_file():
+        if not Path(model).expanduser().is_file():
             raise ValueError(
                 f"model {str(model)!r} is neither a file nor one of {list(MODEL_CLASSES)}"
             )

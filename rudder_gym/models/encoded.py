@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym.arguments import as_seed, require_function
 from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.features import Encoder, FeatureFunction, select_entries
 from rudder_gym.models.base import ReturnModel, Tracker
@@ -27,7 +28,7 @@ class FeatureModel(ReturnModel):
         keys: The observation entries to use, as dotted paths such as "inventory.log". By default
             all of them, but no pictures unless there is nothing else.
         features: A function from one observation to a vector, instead of `keys`.
-        seed: Seeds the fit.
+        seed: Seeds the fit. None draws a new seed.
         device: The torch device to train on. Predictions are made on the CPU.
 
     Attributes:
@@ -41,19 +42,29 @@ class FeatureModel(ReturnModel):
         *,
         keys: Sequence[str] | None = None,
         features: FeatureFunction | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
         device: str = "cpu",
     ) -> None:
+        from rudder_gym.models.torch_state import require_device
+
+        require_device(device)
+        if features is not None:
+            require_function("features", features)
         if keys is not None and features is not None:
             raise ValueError("pass keys or features, not both")
         self.keys = [keys] if isinstance(keys, str) else None if keys is None else list(keys)
         self.features = features
-        self.seed = seed
+        self.seed = as_seed(seed)
         self.device = device
         self.say = 0.0
         self.episodes_fitted = 0
         self.return_range: tuple[float, float] | None = None
         self._fitted: Fit | None = None
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(fitted on {self.episodes_fitted} episodes, say {self.say:.2f})"
+        )
 
     @abstractmethod
     def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
@@ -72,10 +83,10 @@ class FeatureModel(ReturnModel):
         from rudder_gym.models.torch_state import isolated_torch
 
         if not isinstance(episodes, Episodes):
-            raise (ValueError if not episodes else TypeError)(
-                "fit needs Episodes([episode, ...], observation_space, action_space), got "
-                + (f"a {type(episodes).__name__}" if episodes else "no episodes")
-            )
+            needed = "fit needs Episodes([episode, ...], observation_space, action_space)"
+            if not episodes:
+                raise ValueError(f"{needed}, got no episodes")
+            raise TypeError(f"{needed}, got {type(episodes).__name__}")
         observations, actions = [e.observations for e in episodes], [e.actions for e in episodes]
         encoders = (
             Encoder.fit(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rudder_gym.arguments import require_choice
+from rudder_gym.arguments import require_choice, whole_number
 from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.history import History, signed_columns
 from rudder_gym.models.predictor import EncodedEpisode, Predictor
@@ -138,8 +138,12 @@ class LSTMModel(FeatureModel):
         require_choice("history", history, ("none", "reset-max"))
         require_choice("preset", preset, PRESETS)
         self.history, self.preset = history, preset
-        self.updates = PRESETS[preset][0] if updates is None else updates
+        self.updates = (
+            PRESETS[preset][0] if updates is None else whole_number("updates", updates, 0)
+        )
         self.learning_rate = PRESETS[preset][1] if learning_rate is None else learning_rate
+        if not 0 <= self.learning_rate < np.inf:
+            raise ValueError(f"learning_rate must be finite and not negative, got {learning_rate}")
 
     def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
         arrays = [episode_features(episode, deltas=True) for episode in episodes]

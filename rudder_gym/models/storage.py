@@ -41,7 +41,9 @@ def write_file(path: FilePath, kind: str, state: dict[str, Any]) -> None:
     header = {"kind": kind, "version": FORMAT_VERSION, "state": state}
     text = json.dumps(header, default=set_aside)
     arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
-    path = Path(path)
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; a {kind} needs a file name")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -87,7 +89,7 @@ def read_arrays(
 
     Pickles are refused, and so is a file that unpacks to more than `limit` bytes.
     """
-    with Path(path).open("rb") as file:
+    with Path(path).expanduser().open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 size = sum(member.file_size for member in archive.infolist())

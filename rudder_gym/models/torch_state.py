@@ -15,3 +15,13 @@ def isolated_torch(seed: int) -> Iterator[None]:
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def require_device(device: str) -> None:
+    """Raise a ValueError if `device` is no torch device, or is a GPU that is not there."""
+    try:
+        kind = torch.device(device).type
+    except (RuntimeError, TypeError):
+        raise ValueError(f"unknown device {device!r}; use one such as 'cpu' or 'cuda'") from None
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device is {device!r}, but torch finds no CUDA GPU")

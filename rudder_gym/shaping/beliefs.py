@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym.arguments import require_choice
+from rudder_gym.arguments import require_choice, require_function
 from rudder_gym.episodes import ended_in_error
 from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.shaping.redistribution import Redistribution
@@ -46,8 +46,9 @@ class Belief:
 
     def __post_init__(self) -> None:
         try:
-            if not callable(self.criterion):
-                raise ValueError(f"the criterion must be a function, got {self.criterion!r}")
+            require_function("the criterion", self.criterion)
+            if self.index is not None:
+                require_function("index", self.index)
             _check_pseudo_count(self.pseudo_count)
             if self.index and not (callable(self.mean) or isinstance(self.mean, Mapping)):
                 raise ValueError(

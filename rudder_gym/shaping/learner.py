@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym.arguments import whole_number
 from rudder_gym.episodes import Episode, Episodes, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import model_from_state
@@ -43,8 +44,7 @@ class Learner:
         capacity: int,
         seed: int,
     ) -> None:
-        if capacity < FIRST_FIT:
-            raise ValueError(f"max_episodes must be at least {FIRST_FIT}, got {capacity}")
+        capacity = whole_number("max_episodes", capacity, FIRST_FIT)
         self.model = model
         self.spaces = (observation_space, action_space)
         self.seed = seed

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym.arguments import as_seed
 from rudder_gym.episodes import Episode, ended_in_error
 from rudder_gym.models.base import Ledger, ReturnModel, Tracker, settle
 from rudder_gym.models.catalog import as_model
@@ -55,8 +56,9 @@ class Redistribution:
         learn: bool = True,
         preserve_return: bool = True,
         max_episodes: int = 512,
-        seed: int = 0,
+        seed: int | None = 0,
     ) -> None:
+        seed = as_seed(seed)
         given = as_model("auto" if model is None else model, seed)
         given.check_spaces(observation_space, action_space)
         self.learn = learn

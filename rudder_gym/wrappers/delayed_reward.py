@@ -3,7 +3,8 @@
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
+
+from rudder_gym.arguments import whole_number
 
 
 class DelayedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -20,8 +21,7 @@ class DelayedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, every: int | None = None) -> None:
-        if every is not None and (not isinstance(every, int | np.integer) or every < 1):
-            raise ValueError(f"every must be None or a whole number from 1 up, got {every!r}")
+        every = None if every is None else whole_number("every", every, 1)
         gym.utils.RecordConstructorArgs.__init__(self, every=every)
         gym.Wrapper.__init__(self, env)
         self.every = every

@@ -22,7 +22,7 @@ class MineRLSuccess(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: Any, success: float = DIAMOND_REWARD) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, success=success)
         gym.Wrapper.__init__(self, from_gym(env))
-        self.success = success
+        self.success = float(success)
         self._succeeded = False
 
     def reset(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 
+from rudder_gym.arguments import require_function
 from rudder_gym.shaping.rule import Transition
 from rudder_gym.trees import Tree
 from rudder_gym.wrappers.shell import RuleWrapper
@@ -48,6 +49,7 @@ class PotentialShaping(RuleWrapper, gym.utils.RecordConstructorArgs):
         *,
         monitor: bool = True,
     ) -> None:
+        require_function("potential", potential)
         if not 0 <= gamma <= 1:
             raise ValueError(f"gamma must be from 0 to 1, got {gamma}")
         gym.utils.RecordConstructorArgs.__init__(

@@ -6,6 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rudder_gym.arguments import whole_number
+
 
 class RecentSteps(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Shows the agent the last `n` observations, each with the action that led to it.
@@ -21,8 +23,7 @@ class RecentSteps(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, n: int = 8) -> None:
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise ValueError(f"n must be a whole number of at least 1, got {n!r}")
+        n = whole_number("n", n, 1)
         gym.utils.RecordConstructorArgs.__init__(self, n=n)
         gym.Wrapper.__init__(self, env)
         self._step_space = spaces.Tuple((env.observation_space, env.action_space))

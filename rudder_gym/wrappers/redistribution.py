@@ -22,6 +22,7 @@ class RewardRedistribution(RedistributionHost, RuleWrapper, gym.utils.RecordCons
         preserve_return: Pay on an episode's last step whatever is left of its return.
         max_episodes: How many episodes the learner remembers.
         seed: Seeds a model that is given by name, and torch while a user's model is fitted.
+            None draws a new seed.
 
     Example:
         >>> import gymnasium as gym, rudder_gym as rg
@@ -39,7 +40,7 @@ class RewardRedistribution(RedistributionHost, RuleWrapper, gym.utils.RecordCons
         learn: bool = True,
         preserve_return: bool = True,
         max_episodes: int = 512,
-        seed: int = 0,
+        seed: int | None = 0,
     ) -> None:
         options: dict[str, Any] = {
             "model": model,

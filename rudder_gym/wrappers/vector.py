@@ -62,16 +62,22 @@ class VectorRedistribution(RedistributionHost, VectorRuleWrapper):
     """`RewardRedistribution` for a Gymnasium vector env, with the same options and one learner."""
 
     def __init__(self, env: VectorEnv, model: Any = "auto", **options: Any) -> None:
-        spaces = env.single_observation_space, env.single_action_space
-        VectorRuleWrapper.__init__(self, env, Redistribution(*spaces, model, **options))
+        VectorRuleWrapper.__init__(self, env, Redistribution(*_spaces(env), model, **options))
 
 
 class VectorBeliefShaping(BeliefHost, VectorRuleWrapper):
     """`BeliefShaping` for a Gymnasium vector env, with one set of counts and no `monitor`."""
 
     def __init__(self, env: VectorEnv, beliefs: Sequence[Belief] = (), **options: Any) -> None:
-        spaces = env.single_observation_space, env.single_action_space
-        VectorRuleWrapper.__init__(self, env, BeliefRule.for_env(*spaces, beliefs, **options))
+        VectorRuleWrapper.__init__(self, env, BeliefRule.for_env(*_spaces(env), beliefs, **options))
+
+
+def _spaces(env: VectorEnv) -> tuple[gym.Space, gym.Space]:
+    if not isinstance(env, VectorEnv):
+        raise TypeError(
+            f"expected a Gymnasium vector env, got {env!r}; for SB3's, see rudder_gym.sb3"
+        )
+    return env.single_observation_space, env.single_action_space
 
 
 def _error_info(infos: dict[str, Any], slot: int) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rudder_gym.arguments import whole_number
+
 LEFT, RIGHT = 0, 1
 _LOST_COLUMN = 2
 
@@ -34,9 +36,7 @@ class Rules:
 
     def __post_init__(self) -> None:
         for name, least in (("length", 3), ("keys", 1), ("horizon", 1)):
-            value = getattr(self, name)
-            if not isinstance(value, int | np.integer) or value < least:
-                raise ValueError(f"{name} must be a whole number from {least} up, got {value!r}")
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
         cells = (self.key_position, self.start_position, self.chest_position)
         if len(set(cells)) < 3 or not all(cell in range(self.length) for cell in cells):
             raise ValueError(

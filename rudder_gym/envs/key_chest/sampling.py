@@ -6,7 +6,7 @@ import numpy as np
 from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.exact import action_values
 from rudder_gym.envs.key_chest.rules import Rules, State
-from rudder_gym.episodes import Episode, Episodes
+from rudder_gym.episodes import Episode, Episodes, episode_count
 
 _RAREST_OUTCOME = 1e-4
 
@@ -23,8 +23,7 @@ def sample_episodes(
         seed: Seeds everything.
     """
     rules, rng = rules_of(env), np.random.default_rng(seed)
-    if count < 1:
-        raise ValueError(f"no episodes to sample: count is {count}")
+    count = episode_count(count)
     if balanced:
         success = action_values(env)[0, rules.start_position, 0, 0].mean()
         if not _RAREST_OUTCOME <= success <= 1 - _RAREST_OUTCOME:

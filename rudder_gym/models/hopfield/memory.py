@@ -115,8 +115,6 @@ class Memory:
 
     def sources(self, query: np.ndarray, count: int = 5) -> list[Source]:
         """The `count` patterns with most weight for one query of shape (D,), heaviest first."""
-        if count < 1:
-            raise ValueError(f"count must be at least 1, got {count}")
         weights = self._similarities(query[None])[0] * self.counts
         weights /= weights.sum()
         columns = (self.episodes, self.steps, weights, self.values, self.counts)

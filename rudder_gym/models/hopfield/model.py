@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from rudder_gym.arguments import require_choice
+from rudder_gym.arguments import require_choice, whole_number
 from rudder_gym.episodes import Episode
 from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.history import HISTORIES
@@ -78,16 +78,15 @@ class HopfieldModel(FeatureModel):
         require_choice("preset", preset or "quick", PRESETS)
         self.mapping = mapping or PRESETS[preset or "quick"].mapping
         require_choice("mapping", self.mapping, MAPPINGS)
-        if updates is not None and updates < 0:
-            raise ValueError(f"updates cannot be negative, got {updates}")
-        self.preset, self.updates, self.exact = preset, updates, exact
+        self.preset, self.exact = preset, exact
+        self.updates = None if updates is None else whole_number("updates", updates, 0)
 
     def sources(self, episode: Episode, step: int, count: int = 5) -> list[Source]:
         """The `count` stored patterns that weigh most in the prediction at `step` of `episode`."""
-        if not -len(episode) <= step < len(episode):
+        if step not in range(-len(episode), len(episode)):
             raise ValueError(f"step {step} is outside an episode of {len(episode)} steps")
-        encoded, predictor = self._encode(episode), self._predictor()
-        return predictor.sources(encoded, step, count)
+        count = whole_number("count", count, 1)
+        return self._predictor().sources(self._encode(episode), int(step), count)
 
     def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
         if self.history == MILESTONES:
