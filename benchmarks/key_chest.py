@@ -2,6 +2,7 @@
 
 python -m benchmarks.key_chest                       # the quick grid, its table and figures
 python -m benchmarks.key_chest --preset paper --envs POMDP-nk1-pl0 --sizes 32 --columns ...
+python -m benchmarks.key_chest --preset long --columns ...   # ten times the quick updates
 python -m benchmarks.key_chest --preset robustness   # 20 seeds, and other corridors
 """
 
@@ -21,6 +22,7 @@ from benchmarks.key_chest_report import report
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import publish
 from rudder_gym.envs.key_chest import sample_episodes
+from rudder_gym.models.hopfield.model import PRESETS
 
 ENVS = [name.removeprefix("KeyChest-").removesuffix("-v0") for name in rg.envs.KEY_CHEST_IDS]
 HISTORIES = ("reset-max", "lstm-full", "lstm-sparse", "max", "sum", "none")
@@ -30,10 +32,11 @@ PAPER_COLUMNS = [
 ]
 DEFAULT = "default"
 SIZES = (8, 32, 128, 512)
-FOLDS = {"quick": 3, "paper": 10}
+FOLDS = {"quick": 3, "long": 3, "paper": 10}
 TEST_EPISODES = 64
 # The quick preset gives the LSTM a 25th of the paper's updates, at 25 times its learning rates.
 QUICK_LSTM_SHARE = 25
+LONG_FACTOR = 10  # the long preset is the quick one with this many times the updates
 
 # Constructor arguments, each with a horizon at which about a third of random play succeeds.
 CORRIDORS: dict[str, dict[str, Any]] = {
@@ -62,11 +65,14 @@ def make_model(column: str, preset: str, seed: int) -> Any:
     if column == DEFAULT:
         return rg.HopfieldModel(seed=seed)
     family, history, last = column.split("/")
+    factor, preset = (LONG_FACTOR, "quick") if preset == "long" else (1, preset)
+    options: Row = {"history": history, "preset": preset, "seed": seed}
     if family == "hopfield":
-        return rg.HopfieldModel(history=history, mapping=last, preset=preset, seed=seed)
+        updates = factor * PRESETS[preset].protocol.updates
+        return rg.HopfieldModel(mapping=last, updates=updates, **options)
     share = QUICK_LSTM_SHARE if preset == "quick" else 1
-    budget: Row = {"updates": 10_000 // share, "learning_rate": float(last) * share}
-    return rg.LSTMModel(history=history, preset=preset, seed=seed, **budget)
+    updates = factor * 10_000 // share
+    return rg.LSTMModel(updates=updates, learning_rate=float(last) * share, **options)
 
 
 @lru_cache(maxsize=1)
@@ -114,7 +120,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     columns = [*PAPER_COLUMNS, DEFAULT]
     parser.add_argument("--columns", nargs="+", choices=columns, default=columns, metavar="COLUMN")
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
-    parser.add_argument("--folds", type=int, help="default: 3 for quick, 10 for paper")
+    parser.add_argument("--folds", type=int, help="default: 10 for paper, and otherwise 3")
     options = parse_options(parser, arguments, "key_chest")
     if options.preset == "robustness":
         cells = robustness_cells()
