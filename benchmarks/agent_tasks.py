@@ -7,41 +7,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import rudder_gym as rg
+from benchmarks.agent_envs import MAKERS
 from rudder_gym.envs.key_chest import ExactModel
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 
 EVALUATION_SEED = 9_000
-
-
-class NoisyReturn(gym.Env):
-    """Pays 0.1 for each action that matches the sign of the first cue, and noise at the end."""
-
-    STEPS, NOISE = 50, 3.0
-    observation_space = spaces.Box(-1, 1, (4,))
-    action_space = spaces.Discrete(2)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._step = 0
-        return self._draw_cues(), {}
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._step += 1
-        ended = self._step == self.STEPS
-        reward = 0.1 * (action == (self._cues[0] > 0)) + ended * self.np_random.normal(
-            0, self.NOISE
-        )
-        return self._draw_cues(), float(reward), ended, False, {}
-
-    def _draw_cues(self) -> np.ndarray:
-        self._cues = self.np_random.uniform(-1, 1, 4).astype(np.float32)
-        return self._cues
 
 
 class EndsAtTimeLimit(gym.Wrapper):
@@ -64,6 +39,7 @@ class Task:
     seeds: int = 5
     delay: bool = False
     recent_steps: int = 0
+    flatten: bool = False
     envs: int = 1
     normalize: bool = False
     evaluation_episodes: int = 20
@@ -72,12 +48,19 @@ class Task:
     def is_key_chest(self) -> bool:
         return self.env_id.startswith("KeyChest")
 
+    @property
+    def wraps_each_env(self) -> bool:
+        """Whether to redistribute inside `observed`, where the env's own observations are seen."""
+        return self.is_key_chest or self.flatten
+
     def make(self) -> gym.Env:
         """The environment with its own rewards."""
-        return NoisyReturn() if self.env_id == "NoisyReturn" else gym.make(self.env_id)
+        return MAKERS[self.env_id]() if self.env_id in MAKERS else gym.make(self.env_id)
 
     def observed(self, env: gym.Env) -> gym.Env:
         """`env` as the agent sees it."""
+        if self.flatten:
+            return gym.wrappers.FlattenObservation(env)
         return rg.RecentSteps(env, self.recent_steps) if self.recent_steps else env
 
 
@@ -95,6 +78,7 @@ _MUJOCO: dict[str, Any] = {
     "envs": 8,
     "normalize": True,
 }
+_UNSEEN: dict[str, Any] = {"settings": {"n_steps": 1024, "batch_size": 128}}
 TASKS = {
     "key-chest-mdp-ppo": Task("KeyChest-MDP-nk3-pl50-v0", 32_000, _HOPFIELD),
     "key-chest-mdp-dqn": Task("KeyChest-MDP-nk3-pl50-v0", 24_000, _HOPFIELD, DQN),
@@ -123,6 +107,9 @@ TASKS = {
     "noisy-return": Task(
         "NoisyReturn", 20_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4
     ),
+    "door-key-ppo": Task("DoorKey", 30_000, ("plain", "ours"), flatten=True, **_UNSEEN),
+    "catch-ppo": Task("Catch", 30_000, _LIMITED, delay=True, flatten=True, **_UNSEEN),
+    "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_UNSEEN),
 }
 
 
@@ -144,13 +131,13 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
             env = EndsAtTimeLimit(env)
         if task.is_key_chest and arm == "limit":
             env = rg.RewardRedistribution(env, model=ExactModel(env), learn=False)
-        elif task.is_key_chest and arm != "plain":
+        elif task.wraps_each_env and arm in ("ours", "hopfield"):
             wrapper = rg.HopfieldRedistribution if arm == "hopfield" else rg.RewardRedistribution
             env = wrapper(env, seed=seed)
         return lambda: task.observed(env)
 
     venv: VecEnv = DummyVecEnv([maker(monitor) for monitor in monitors])
-    if not task.is_key_chest and arm not in ("plain", "limit", "ircr"):
+    if not task.wraps_each_env and arm not in ("plain", "limit", "ircr"):
         model = rg.AdditiveModel(network="mlp", seed=seed) if arm == "rrd" else "auto"
         # RRD, as published, pays no remainder.
         settles = arm not in ("rrd", "unsettled")
@@ -182,7 +169,7 @@ def evaluate(task: Task, agent: Any | None) -> float:
 
         def policy(observation: np.ndarray) -> Any:
             seen = normalizer.normalize_obs(observation) if normalizer else observation
-            return agent.predict(seen, deterministic=not task.is_key_chest)[0]
+            return agent.predict(seen, deterministic=not task.wraps_each_env)[0]
 
     env = task.observed(task.make())
     return float(rg.collect(env, task.evaluation_episodes, policy, EVALUATION_SEED).returns.mean())

@@ -70,10 +70,11 @@ def _return_table(runs: Sequence[Row]) -> str:
             finals = _finals(runs, task, arm)
             judged = arm not in ("plain", "limit") and not spec.is_key_chest
             name = "" if index else f"{task} ({spec.steps:,} steps, {spec.seeds} seeds)"
-            lines.append(
-                [name, arm, _summary(finals), share_of_gain(finals, low, high) if judged else ""]
-            )
-    return markdown_table(["Task", "Arm", "Final true return", "Share of the gain"], lines)
+            during = np.array([_curve(run).mean() for run in select(runs, task=task, arm=arm)])
+            share = share_of_gain(finals, low, high) if judged else ""
+            lines.append([name, arm, _summary(finals), share, _summary(during)])
+    header = ["Task", "Arm", "Final true return", "Share of the gain", "Mean over training"]
+    return markdown_table(header, lines)
 
 
 def _key_chest_table(runs: Sequence[Row]) -> str:
@@ -102,9 +103,9 @@ def _draw(runs: Sequence[Row], path: Path) -> None:
     tasks = distinct(runs, "task")
     axes = figures.panels(len(tasks), 4, (3.2, 2.4))
     for ax, task in zip(axes, tasks, strict=True):
-        edges = np.linspace(0, TASKS[task].steps, _CURVE_POINTS + 1)
+        edges = _edges(TASKS[task].steps)
         for arm in TASKS[task].arms:
-            curves = [_curve(run, edges) for run in select(runs, task=task, arm=arm)]
+            curves = [_curve(run) for run in select(runs, task=task, arm=arm)]
             figures.band(ax, edges[1:] / 1000, curves, arm, _COLOURS[arm])
         ax.set_title(task)
     axes[0].figure.supxlabel("thousands of steps")
@@ -112,7 +113,13 @@ def _draw(runs: Sequence[Row], path: Path) -> None:
     figures.save(axes, path)
 
 
-def _curve(run: Row, edges: np.ndarray) -> np.ndarray:
+def _edges(steps: int) -> np.ndarray:
+    return np.linspace(0, steps, _CURVE_POINTS + 1)
+
+
+def _curve(run: Row) -> np.ndarray:
+    """The mean true return in each of equal stretches of training."""
+    edges = _edges(run["steps"])
     counts, totals = (
         np.histogram(run["ends"], edges, weights=w)[0] for w in (None, run["returns"])
     )

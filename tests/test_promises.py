@@ -100,6 +100,22 @@ def test_say_is_earned_only_where_there_is_something_to_learn():
     assert np.mean(says) < 0.1
 
 
+class OneLuckyEpisode(TMaze):
+    played = 0
+
+    def outcome(self):
+        self.played += self.t == self.steps
+        return float(self.played == 3)
+
+
+@pytest.mark.parametrize("name", ["auto", "hopfield", "additive"])
+def test_one_lucky_episode_earns_no_say(name):
+    wrapped = rg.RewardRedistribution(OneLuckyEpisode(), name)
+    for episode, paid in play(wrapped, 30):
+        np.testing.assert_array_equal(paid, episode.rewards)
+    assert wrapped.model.episodes_fitted > 4
+
+
 def test_a_fitted_model_that_proves_wrong_loses_its_say(env, episodes):
     flipped = [rg.Episode(e.observations, e.actions, -e.rewards) for e in episodes]
     wrong = rg.HopfieldModel().fit(rg.Episodes(flipped, env.observation_space, env.action_space))

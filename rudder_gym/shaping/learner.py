@@ -59,8 +59,16 @@ class Learner:
         """How far off the model was near the end of recent unseen episodes (RMS, reward units)."""
         return say.held_out_error(self._verdicts)
 
-    def learn(self, episode: Episode, predictions: np.ndarray | None) -> None:
-        """Take in a finished episode, with what was predicted during it if anything was."""
+    def learn(
+        self, episode: Episode, predictions: np.ndarray | None, revisable: bool = False
+    ) -> None:
+        """Take in a finished episode.
+
+        Args:
+            episode: Its T steps.
+            predictions: (T,) what the model predicted during it, or None if there was no model.
+            revisable: Whether rewards that were paid are rewritten when the model changes.
+        """
         try:
             check_episode(episode, *self.spaces)
         except ValueError as error:
@@ -71,12 +79,13 @@ class Learner:
             verdict = say.Verdict.of(predictions, episode.rewards, usual)
             self._verdicts = say.recent([*self._verdicts, verdict])
         self._buffer.add(episode)
+        earned = say.earned_say(self._verdicts, revisable)
         if self.episodes_seen >= self._next_fit:
-            self._refit()
+            self._refit(earned)
         # A model that arrived fitted keeps its say until there is evidence either way.
         if self.fits or say.has_both_sides(self._verdicts):
             self.model = copy.copy(self.model)
-            self.model.say = say.earned_say(self._verdicts)
+            self.model.say = earned
 
     def save(self, path: FilePath) -> None:
         """Write the model, the remembered episodes and the schedule to one file."""
@@ -111,7 +120,7 @@ class Learner:
             raise TypeError("files hold no code, so only learners of built-in models can be saved")
         return self.model
 
-    def _refit(self) -> None:
+    def _refit(self, earned: float) -> None:
         from rudder_gym.models.torch_state import isolated_torch
 
         remembered = self._buffer.episodes
@@ -121,7 +130,7 @@ class Learner:
         with isolated_torch(self.seed + self.fits):
             fitted = model.fit(Episodes(remembered, *self.spaces))
         self.model = fitted if isinstance(fitted, ReturnModel) else model
-        self.model.say = say.earned_say(self._verdicts)
+        self.model.say = earned
         self.fits += 1
         self.version += 1
         self._next_fit = self.episodes_seen + math.ceil(

@@ -45,6 +45,7 @@ class Redistribution:
     Attributes:
         recent_returns: The true returns of the last 100 episodes.
         listener: Called with the slot, the episode and the rewards paid, when one is learned from.
+            It is set while a replay buffer is relabelled.
     """
 
     def __init__(
@@ -137,7 +138,9 @@ class Redistribution:
         observations.append(self.thumbnails(last.next_observation))
         episode = Episode(observations, actions, rewards, truncated=not last.terminated)
         judged = not isinstance(running.tracker, RewardTracker)
-        self.learner.learn(episode, np.array(predictions) if judged else None)
+        self.learner.learn(
+            episode, np.array(predictions) if judged else None, revisable=self.listener is not None
+        )
         if self.listener:
             paid = settle(
                 np.array(predictions), episode.rewards, running.ledger.say, self.preserve_return

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rudder_gym.episodes import all_equal
 from rudder_gym.shaping.buffer import is_high
 
 WINDOW = 24
@@ -59,11 +60,18 @@ def has_both_sides(verdicts: list[Verdict]) -> bool:
     return bool(min(high.sum(), (~high).sum()) >= _MIN_CORRELATED)
 
 
-def earned_say(verdicts: list[Verdict]) -> float:
-    """From 0 to 1: how surely the model foretold reward that the env had yet to pay."""
+def earned_say(verdicts: list[Verdict], revisable: bool) -> float:
+    """From 0 to 1: how surely the model foretold reward that the env had yet to pay.
+
+    Foretelling a run of equal returns is thin evidence: a model of one lucky episode does that,
+    and an on-policy agent that follows it stops exploring. So it counts only where the rewards
+    are `revisable`, as in a relabelled replay buffer.
+    """
     if not verdicts:
         return 0.0
-    _, claimed, owed, errors, naive_errors = np.array(verdicts).T
+    totals, claimed, owed, errors, naive_errors = np.array(verdicts).T
+    if all_equal(totals) and not revisable:
+        return 0.0
     return max(_say_for_tracking(claimed, owed), _say_for_accuracy(errors**2, naive_errors**2))
 
 
@@ -84,7 +92,7 @@ def _say_for_tracking(claimed: np.ndarray, owed: np.ndarray) -> float:
 
 
 def _say_for_accuracy(squares: np.ndarray, naive_squares: np.ndarray) -> float:
-    """Did it beat the naive guess? This needs fewer episodes, and no variety among them."""
+    """Did it beat the naive guess? This needs fewer episodes than a correlation does."""
     if squares.sum() >= naive_squares.sum() / 2:
         return 0.0
     scores = (naive_squares - squares) / np.maximum(naive_squares + squares, 1e-300)

@@ -1,0 +1,70 @@
+"""The environments of the agents benchmark that `gym.make` does not give as they are."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class NoisyReturn(gym.Env):
+    """Pays 0.1 for each action that matches the sign of the first cue, and noise at the end."""
+
+    STEPS, NOISE = 50, 3.0
+    observation_space = spaces.Box(-1, 1, (4,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._step = 0
+        return self._draw_cues(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._step += 1
+        ended = self._step == self.STEPS
+        reward = 0.1 * (action == (self._cues[0] > 0)) + ended * self.np_random.normal(
+            0, self.NOISE
+        )
+        return self._draw_cues(), float(reward), ended, False, {}
+
+    def _draw_cues(self) -> np.ndarray:
+        self._cues = self.np_random.uniform(-1, 1, 4).astype(np.float32)
+        return self._cues
+
+
+class Catch(gym.Env):
+    """Five balls fall in turn through a 16 by 16 picture. Each that the paddle meets pays 1."""
+
+    CELLS, BALLS = 8, 5
+    observation_space = spaces.Box(0, 1, (2 * CELLS, 2 * CELLS, 1))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._paddle, self._fallen = self.CELLS // 2, 0
+        self._row, self._column = 0, self.np_random.integers(self.CELLS)
+        return self._picture(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._paddle = int(np.clip(self._paddle + action - 1, 0, self.CELLS - 1))
+        self._row += 1
+        caught = False
+        if self._row == self.CELLS - 1:
+            caught = bool(abs(self._paddle - self._column) <= 1)
+            self._fallen += 1
+            self._row, self._column = 0, self.np_random.integers(self.CELLS)
+        return self._picture(), float(caught), self._fallen == self.BALLS, False, {}
+
+    def _picture(self) -> np.ndarray:
+        cells = np.zeros((self.CELLS, self.CELLS, 1), np.float32)
+        cells[self._row, self._column], cells[-1, self._paddle] = 1, 0.5
+        return cells.repeat(2, axis=0).repeat(2, axis=1)
+
+
+def door_key() -> gym.Env:
+    """MiniGrid's smallest DoorKey, without the mission text."""
+    env = gym.make("minigrid:MiniGrid-DoorKey-5x5-v0")
+    return gym.wrappers.FilterObservation(env, ["image", "direction"])
+
+
+MAKERS = {"NoisyReturn": NoisyReturn, "Catch": Catch, "DoorKey": door_key}
