@@ -53,6 +53,16 @@ class TMaze(Task):
         return self.cue if self.t == 8 else None
 
 
+class OneLuckyEpisode(TMaze):
+    """The third episode pays 1, whatever is done, and no other does."""
+
+    played = 0
+
+    def outcome(self):
+        self.played += self.t == self.steps
+        return float(self.played == 3)
+
+
 class Switch(Task):
     """One action sets a visible switch, which only tilts the mean of a noisy return."""
 

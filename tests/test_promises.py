@@ -12,7 +12,7 @@ import torch
 import rudder_gym as rg
 from rudder_gym import trees
 from rudder_gym.shaping import buffer
-from tests.tasks import MODELS, Anything, ReusesArrays, TMaze, play, random_space
+from tests.tasks import MODELS, Anything, OneLuckyEpisode, ReusesArrays, TMaze, play, random_space
 
 SEEDS = range(24)
 
@@ -98,14 +98,6 @@ def test_say_is_earned_only_where_there_is_something_to_learn():
         says.append(noise.model.say)
     assert learnable.model.say == 1
     assert np.mean(says) < 0.1
-
-
-class OneLuckyEpisode(TMaze):
-    played = 0
-
-    def outcome(self):
-        self.played += self.t == self.steps
-        return float(self.played == 3)
 
 
 @pytest.mark.parametrize("name", ["auto", "hopfield", "additive"])

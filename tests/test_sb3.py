@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 import rudder_gym as rg
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 from tests.conftest import KEY_CHEST
-from tests.tasks import Drift, Room, TMaze
+from tests.tasks import Drift, OneLuckyEpisode, Room, TMaze
 
 ON_POLICY = {"n_steps": 64, "batch_size": 64, "n_epochs": 1}
 OFF_POLICY = {"batch_size": 8, "train_freq": 16, "policy_kwargs": {"net_arch": [8]}}
@@ -197,6 +197,24 @@ def test_dqn_relabels_its_first_episode_and_a_checkpoint_resumes(env, tmp_path):
     resumed.load_learner(tmp_path / "learner")
     DQN.load(tmp_path / "agent", resumed).learn(64, RedistributionCallback())
     assert resumed.rule.learner.episodes_seen == 42
+
+
+class Pessimist:
+    def fit(self, episodes):
+        pass
+
+    def tracker(self):
+        return self
+
+    def step(self, *step):
+        return 0.0
+
+
+@pytest.mark.parametrize(("relabel", "say"), [("model", 1), (None, 0)])
+def test_foretelling_equal_returns_counts_only_where_rewards_can_be_taken_back(relabel, say):
+    env = rg.RewardRedistribution(OneLuckyEpisode(), Pessimist())
+    DQN("MlpPolicy", env, **OFF_POLICY).learn(200, RedistributionCallback(relabel))
+    assert env.model.say == say
 
 
 def test_ircr_gives_each_step_its_episodes_scaled_return():
