@@ -165,11 +165,13 @@ def evaluate(task: Task, agent: Any | None) -> float:
     """The mean true return of `agent`, or of random actions, from the same starts for all."""
     policy = None
     if agent is not None:
+        # In a grid, a deterministic policy can walk into the same wall for ever.
+        deterministic = not (task.is_key_chest or task.flatten)
         normalizer = agent.get_vec_normalize_env()
 
         def policy(observation: np.ndarray) -> Any:
             seen = normalizer.normalize_obs(observation) if normalizer else observation
-            return agent.predict(seen, deterministic=not task.wraps_each_env)[0]
+            return agent.predict(seen, deterministic=deterministic)[0]
 
     env = task.observed(task.make())
     return float(rg.collect(env, task.evaluation_episodes, policy, EVALUATION_SEED).returns.mean())

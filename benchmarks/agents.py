@@ -64,7 +64,7 @@ def _return_table(runs: Sequence[Row]) -> str:
     for task in distinct(runs, "task"):
         spec = TASKS[task]
         low, high = _finals(runs, task, "plain"), _finals(runs, task, "limit")
-        if "limit" not in spec.arms:  # rewards are on time, so plain is the agent to match
+        if "limit" not in spec.arms:  # no reward is withheld, so plain is the agent to match
             low, high = np.full(len(low), evaluate(spec, None)), low
         for index, arm in enumerate(spec.arms):
             finals = _finals(runs, task, arm)

@@ -9,6 +9,7 @@ import pytest
 
 import rudder_gym as rg
 from benchmarks import agents, demonstrations, key_chest
+from benchmarks.agent_tasks import TASKS, build_agent
 from benchmarks.key_chest_report import published_scores
 from benchmarks.runner import run_cells
 from benchmarks.summaries import interquartile_mean
@@ -90,3 +91,16 @@ def test_the_milestone_measure_leaves_out_the_ends():
 
     episode = rg.Episode(np.zeros(7), np.zeros(6), np.zeros(6))
     assert demonstrations.measure(Given(), [episode], [[2]])["ratio"] == pytest.approx(15)
+
+
+@pytest.mark.parametrize("name", ["door-key-ppo", "catch-ppo", "walker-ppo"])
+def test_both_sides_of_a_comparison_see_and_earn_the_same(name):
+    runs = []
+    for arm in ("plain", "ours"):
+        agent, (monitor,) = build_agent(TASKS[name], arm, seed=0)
+        agent.env.action_space.seed(0)
+        seen = [agent.env.reset()]
+        seen += [agent.env.step(agent.env.action_space.sample()[None])[0] for _ in range(260)]
+        runs.append((seen, monitor.get_episode_rewards()))
+    assert runs[0][1]
+    np.testing.assert_equal(*runs)
