@@ -133,7 +133,7 @@ def collect(
         policy: A function from observation to action, an SB3 agent, or None for random actions.
         seed: Seeds the first reset and the random actions.
     """
-    if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "step_wait"):
+    if is_vector_env(env):
         raise TypeError("collect plays a single environment, but this is a vector env")
     count = episode_count(count)
     seed = None if seed is None else as_seed(seed)
@@ -142,6 +142,11 @@ def collect(
     for _ in progress(range(count), "collecting episodes"):
         episodes.append(_play_until_clean(env, act, None if episodes else seed))
     return Episodes(episodes, env.observation_space, env.action_space)
+
+
+def is_vector_env(env: Any) -> bool:
+    """Whether `env` is a vector env of Gymnasium's or of SB3's."""
+    return isinstance(env, gym.vector.VectorEnv) or hasattr(env, "step_wait")
 
 
 def episode_count(count: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rudder_gym import trees
-from rudder_gym.episodes import ended_in_error
+from rudder_gym.episodes import ended_in_error, is_vector_env
 from rudder_gym.trees import Tree
 
 
@@ -40,7 +40,7 @@ def from_gym(env: Any) -> gym.Env:
     """
     if isinstance(env, gym.Env):
         return env
-    if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "step_wait"):
+    if is_vector_env(env):
         raise TypeError(
             "this is a vector env: use rudder_gym.sb3.VecRedistribution for SB3's, "
             "and rudder_gym.VectorRedistribution for Gymnasium's"
