@@ -1,10 +1,16 @@
 """The environments of the agents benchmark that `gym.make` does not give as they are."""
 
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+
+from benchmarks import late_envs
 
 
 class NoisyReturn(gym.Env):
@@ -67,4 +73,38 @@ def door_key() -> gym.Env:
     return gym.wrappers.FilterObservation(env, ["image", "direction"])
 
 
-MAKERS = {"NoisyReturn": NoisyReturn, "Catch": Catch, "DoorKey": door_key}
+def icu_sepsis() -> gym.Env:
+    """ICU-Sepsis (Choudhary et al. 2024), a tabular task built from hospital records."""
+    return gym.make("icu_sepsis:Sepsis/ICU-Sepsis-v2", params=_sepsis_tables())
+
+
+@cache
+def _sepsis_tables() -> Any:
+    from icu_sepsis.utils.io import MDPParameters
+
+    return MDPParameters(Path(str(files("icu_sepsis") / "envs" / "assets")))
+
+
+def sepsis_value(policy: np.ndarray) -> float:
+    """The exact chance of survival under `policy`, (716, 25) probabilities of actions."""
+    env: Any = icu_sepsis().unwrapped
+    dynamics = env.dynamics
+    moves = np.einsum("sa,san->sn", policy, dynamics["tx_mat"])
+    rewards = np.einsum("sa,san,san->s", policy, dynamics["tx_mat"], dynamics["r_mat"])
+    alive = slice(-3)  # the last three states are terminal
+    values = np.linalg.solve(np.eye(len(rewards) - 3) - moves[alive, alive], rewards[alive])
+    return float(dynamics["d_0"][alive] @ values)
+
+
+MAKERS: dict[str, Callable[..., gym.Env]] = {
+    "NoisyReturn": NoisyReturn,
+    "Catch": Catch,
+    "DoorKey": door_key,
+    "ICU-Sepsis": icu_sepsis,
+    **{env.__name__: env for env in late_envs.FixedLength.__subclasses__()},
+}
+
+
+def make(env_id: str, **options: Any) -> gym.Env:
+    """One of `MAKERS`, or a registered environment."""
+    return MAKERS[env_id](**options) if env_id in MAKERS else gym.make(env_id, **options)

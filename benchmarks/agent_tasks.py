@@ -8,11 +8,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import rudder_gym as rg
-from benchmarks.agent_envs import MAKERS
+from benchmarks import agent_envs
 from rudder_gym.envs.key_chest import ExactModel
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 
@@ -27,17 +28,46 @@ class EndsAtTimeLimit(gym.Wrapper):
         return observation, reward, terminated or truncated, False, info
 
 
+class SpreadEvenly(BaseCallback):
+    """Gives each step in one env's replay buffer an equal share of its episode's return.
+
+    Until an episode ends, its steps get the share of the episode before.
+    """
+
+    def _on_training_start(self) -> None:
+        self._start, self._total, self._share = 0, 0.0, 0.0
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        buffer = self.locals["replay_buffer"]
+        self._total += buffer.rewards[buffer.pos - 1, 0]
+        buffer.rewards[buffer.pos - 1, 0] = self._share
+        if buffer.dones[buffer.pos - 1, 0]:
+            self._share = self._total / (buffer.pos - self._start)
+            buffer.rewards[self._start : buffer.pos, 0] = self._share
+            self._start, self._total = buffer.pos, 0.0
+
+
 @dataclass(frozen=True)
 class Task:
-    """An environment, an agent and a budget. Every arm gets all of these unchanged."""
+    """An environment, an agent and a budget. Every arm gets all of these unchanged.
+
+    Attributes:
+        delay: Withhold the env's rewards to the end, except in the limit.
+        late: The env's rewards are late by nature, and the limit makes it with `on_time=True`.
+        sampled: Evaluate with sampled actions.
+    """
 
     env_id: str
     steps: int
     arms: tuple[str, ...]
     algorithm: Any = PPO
     settings: dict[str, Any] = field(default_factory=dict)
-    seeds: int = 5
     delay: bool = False
+    late: bool = False
+    sampled: bool = False
     recent_steps: int = 0
     flatten: bool = False
     envs: int = 1
@@ -53,9 +83,10 @@ class Task:
         """Whether to redistribute inside `observed`, where the env's own observations are seen."""
         return self.is_key_chest or self.flatten
 
-    def make(self) -> gym.Env:
+    def make(self, arm: str = "plain") -> gym.Env:
         """The environment with its own rewards."""
-        return MAKERS[self.env_id]() if self.env_id in MAKERS else gym.make(self.env_id)
+        options = {"on_time": True} if self.late and arm == "limit" else {}
+        return agent_envs.make(self.env_id, **options)
 
     def observed(self, env: gym.Env) -> gym.Env:
         """`env` as the agent sees it."""
@@ -64,7 +95,11 @@ class Task:
         return rg.RecentSteps(env, self.recent_steps) if self.recent_steps else env
 
 
-_LIMITED, _HOPFIELD = ("plain", "ours", "limit"), ("plain", "hopfield", "limit")
+RIVALS = ("plain", "undiscounted", "spread")
+"""The arms that a user has without this library."""
+
+_UNLIMITED = ("plain", "undiscounted", "ours")
+_LIMITED = (*_UNLIMITED, "limit")
 _PENDULUM_PPO = {"gamma": 0.9, "learning_rate": 1e-3, "batch_size": 128, "use_sde": True}
 _PENDULUM: dict[str, Any] = {
     "settings": {**_PENDULUM_PPO, "sde_sample_freq": 4, "n_steps": 512},
@@ -73,29 +108,55 @@ _PENDULUM: dict[str, Any] = {
 _MUJOCO: dict[str, Any] = {
     "arms": (*_LIMITED, "rrd"),
     "settings": {"n_steps": 256, "batch_size": 128, "policy_kwargs": {"log_std_init": -1.0}},
-    "seeds": 3,
     "delay": True,
     "envs": 8,
     "normalize": True,
 }
-_UNSEEN: dict[str, Any] = {"settings": {"n_steps": 1024, "batch_size": 128}}
+_ONE_ENV: dict[str, Any] = {"settings": {"n_steps": 1024, "batch_size": 128}}
+_FLAT: dict[str, Any] = {**_ONE_ENV, "flatten": True, "sampled": True}
+_LIGHT: dict[str, Any] = {
+    "settings": {"n_steps": 128, "batch_size": 256, "n_epochs": 5, "learning_rate": 1e-3},
+    "envs": 16,
+    "normalize": True,
+    "sampled": True,
+    "evaluation_episodes": 100,
+}
+_MDP, _POMDP = "KeyChest-MDP-nk3-pl50-v0", "KeyChest-POMDP-nk3-pl50-v0"
 TASKS = {
-    "key-chest-mdp-ppo": Task("KeyChest-MDP-nk3-pl50-v0", 32_000, _HOPFIELD),
-    "key-chest-mdp-dqn": Task("KeyChest-MDP-nk3-pl50-v0", 24_000, _HOPFIELD, DQN),
-    "key-chest-pomdp-ppo": Task("KeyChest-POMDP-nk3-pl50-v0", 32_000, _LIMITED, recent_steps=8),
+    "lagged": Task("Lagged", 40_000, _LIMITED, late=True, **_LIGHT),
+    "trade": Task("Trade", 60_000, _LIMITED, delay=True, **_LIGHT),
+    "dose": Task("Dose", 60_000, _LIMITED, late=True, **_LIGHT),
+    "umbrella": Task("Umbrella", 160_000, _LIMITED, late=True, **_LIGHT),
+    "key-to-door": Task("KeyToDoor", 100_000, _LIMITED, late=True, **_LIGHT),
+    "repeat-previous": Task(
+        "popgym:popgym-RepeatPreviousEasy-v0",
+        40_000,
+        _LIMITED,
+        delay=True,
+        recent_steps=8,
+        **_LIGHT,
+    ),
+    "lunar-lander": Task(
+        "LunarLander-v3", 150_000, _LIMITED, delay=True, **{**_LIGHT, "evaluation_episodes": 32}
+    ),
+    "icu-sepsis": Task("ICU-Sepsis", 60_000, _UNLIMITED, **{**_LIGHT, "normalize": False}),
+    "key-chest-mdp-ppo": Task(_MDP, 32_000, (*_LIMITED, "hopfield"), sampled=True),
+    "key-chest-mdp-dqn": Task(
+        _MDP, 24_000, ("plain", "ours", "limit", "hopfield"), DQN, sampled=True
+    ),
+    "key-chest-pomdp-ppo": Task(_POMDP, 32_000, _LIMITED, recent_steps=8, sampled=True),
     "pendulum-ppo": Task(
         "Pendulum-v1", 80_000, (*_LIMITED, "unsettled", "no-bootstrap"), delay=True, **_PENDULUM
     ),
     "pendulum-sac": Task(
         "Pendulum-v1",
         8_000,
-        (*_LIMITED, "rrd", "ircr"),
+        ("plain", "spread", "ours", "limit", "rrd", "ircr"),
         SAC,
         {
             "learning_rate": 1e-3,
             "policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},
         },
-        seeds=3,
         delay=True,
     ),
     "reacher-ppo": Task("Reacher-v5", 120_000, **_MUJOCO),
@@ -104,12 +165,10 @@ TASKS = {
         "CartPole-v1", 30_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4
     ),
     "pendulum-dense": Task("Pendulum-v1", 80_000, ("plain", "ours"), **_PENDULUM),
-    "noisy-return": Task(
-        "NoisyReturn", 20_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4
-    ),
-    "door-key-ppo": Task("DoorKey", 30_000, ("plain", "ours"), flatten=True, **_UNSEEN),
-    "catch-ppo": Task("Catch", 30_000, _LIMITED, delay=True, flatten=True, **_UNSEEN),
-    "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_UNSEEN),
+    "noisy-return": Task("NoisyReturn", 20_000, _UNLIMITED, settings={"n_steps": 512}, envs=4),
+    "door-key-ppo": Task("DoorKey", 30_000, _UNLIMITED, **_FLAT),
+    "catch-ppo": Task("Catch", 30_000, _LIMITED, delay=True, **_FLAT),
+    "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_ONE_ENV),
 }
 
 
@@ -118,11 +177,11 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
 
     Args:
         task: What to train on.
-        arm: "plain", "limit", "ours", "hopfield", "rrd", "ircr", or another rule for time limits:
-            "unsettled" or "no-bootstrap".
+        arm: One of `RIVALS`, "limit", "ours", "hopfield", "rrd", "ircr", or another rule for
+            time limits: "unsettled" or "no-bootstrap".
         seed: Seeds the agent, the environments and the model.
     """
-    monitors = [Monitor(task.make()) for _ in range(task.envs)]
+    monitors = [Monitor(task.make(arm)) for _ in range(task.envs)]
 
     def maker(env: gym.Env) -> Callable[[], gym.Env]:
         if task.delay and arm != "limit":
@@ -137,14 +196,14 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
         return lambda: task.observed(env)
 
     venv: VecEnv = DummyVecEnv([maker(monitor) for monitor in monitors])
-    if not task.wraps_each_env and arm not in ("plain", "limit", "ircr"):
+    if not task.wraps_each_env and arm not in (*RIVALS, "limit", "ircr"):
         model = rg.AdditiveModel(network="mlp", seed=seed) if arm == "rrd" else "auto"
         # RRD, as published, pays no remainder.
         settles = arm not in ("rrd", "unsettled")
         venv = VecRedistribution(venv, model, preserve_return=settles, seed=seed)
     venv = VecNormalize(venv) if task.normalize else venv
-    agent = task.algorithm("MlpPolicy", venv, seed=seed, **task.settings)
-    return agent, monitors
+    settings = task.settings | ({"gamma": 1.0, "gae_lambda": 1.0} if arm == "undiscounted" else {})
+    return task.algorithm("MlpPolicy", venv, seed=seed, **settings), monitors
 
 
 def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
@@ -152,8 +211,11 @@ def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
     spec = TASKS[task]
     torch.distributions.Distribution.set_default_validate_args(False)  # slow, and changes nothing
     agent, monitors = build_agent(spec, arm, seed)
-    relabels = spec.algorithm is not PPO and arm not in ("plain", "limit")
-    callback = RedistributionCallback("ircr" if arm == "ircr" else "model") if relabels else None
+    callback: BaseCallback | None = None
+    if arm == "spread":
+        callback = SpreadEvenly()
+    elif spec.algorithm is not PPO and arm not in ("plain", "limit"):
+        callback = RedistributionCallback("ircr" if arm == "ircr" else "model")
     agent.learn(steps, callback=callback)
     ends = np.concatenate([np.cumsum(m.get_episode_lengths()) * spec.envs for m in monitors])
     returns = np.concatenate([monitor.get_episode_rewards() for monitor in monitors])
@@ -163,15 +225,29 @@ def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
 
 def evaluate(task: Task, agent: Any | None) -> float:
     """The mean true return of `agent`, or of random actions, from the same starts for all."""
-    policy = None
-    if agent is not None:
-        # In a grid, a deterministic policy can walk into the same wall for ever.
-        deterministic = not (task.is_key_chest or task.flatten)
-        normalizer = agent.get_vec_normalize_env()
-
-        def policy(observation: np.ndarray) -> Any:
-            seen = normalizer.normalize_obs(observation) if normalizer else observation
-            return agent.predict(seen, deterministic=deterministic)[0]
-
+    if task.env_id == "ICU-Sepsis":
+        uniform = np.full((716, 25), 1 / 25)
+        return agent_envs.sepsis_value(_probabilities(agent, np.arange(716)) if agent else uniform)
     env = task.observed(task.make())
-    return float(rg.collect(env, task.evaluation_episodes, policy, EVALUATION_SEED).returns.mean())
+    if task.env_id == "Umbrella" and agent:
+        # The expected return. Forty random rewards an episode would drown a sampled one.
+        starts = np.array([env.reset(seed=EVALUATION_SEED + i)[0] for i in range(1000)])
+        right = _probabilities(agent, starts)[np.arange(len(starts)), starts[:, 0].astype(int)]
+        return float(2 * right.mean() - 1)
+
+    def policy(observation: np.ndarray) -> Any:
+        assert agent is not None
+        return agent.predict(_as_seen(agent, observation), deterministic=not task.sampled)[0][()]
+
+    played = rg.collect(env, task.evaluation_episodes, policy if agent else None, EVALUATION_SEED)
+    return float(played.returns.mean())
+
+
+def _as_seen(agent: Any, observation: np.ndarray) -> np.ndarray:
+    normalizer = agent.get_vec_normalize_env()
+    return normalizer.normalize_obs(observation) if normalizer else observation
+
+
+def _probabilities(agent: Any, observations: np.ndarray) -> np.ndarray:
+    seen = torch.as_tensor(_as_seen(agent, observations))
+    return agent.policy.get_distribution(seen).distribution.probs.detach().double().numpy()

@@ -2,16 +2,18 @@
 
 python -m benchmarks.agents                        # every task, its table and curves
 python -m benchmarks.agents --tasks pendulum-sac
+python -m benchmarks.agents --arms ours            # the other arms come from results/agents.csv
 """
 
 import argparse
+import csv
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import figures
-from benchmarks.agent_tasks import TASKS, evaluate, train
+from benchmarks.agent_tasks import RIVALS, TASKS, train
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import (
     distinct,
@@ -23,10 +25,12 @@ from benchmarks.summaries import (
     with_interval,
 )
 
+SEEDS = 5
+PUBLISHED = Path(__file__).parent / "results" / "agents.csv"
 SUCCESS_WINDOW, SUCCESS_RATE = 20, 0.9
 _CURVE_POINTS = 16
 _COLOURS = {"plain": "C7", "ours": "C0", "limit": "k", "hopfield": "C9", "rrd": "C1", "ircr": "C2"}
-_COLOURS |= {"unsettled": "C4", "no-bootstrap": "C5"}
+_COLOURS |= {"unsettled": "C4", "no-bootstrap": "C5", "undiscounted": "C3", "spread": "C3"}
 
 
 def steps_to_success(run: Row) -> float:
@@ -50,63 +54,82 @@ def share_of_gain(ours: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
     return with_interval(centre, samples, 2)
 
 
-def _finals(runs: Sequence[Row], task: str, arm: str) -> np.ndarray:
-    return np.array([run["final"] for run in select(runs, task=task, arm=arm)])
+def clearly_above(high: np.ndarray, low: np.ndarray) -> bool:
+    """Whether the 95% interval of the difference of interquartile means lies above 0."""
+    return bool(np.percentile(resampled(high) - resampled(low), 2.5) > 0)
+
+
+def summarised(run: Row) -> Row:
+    """A run as a row of the CSV file."""
+    return {
+        **{key: run[key] for key in ("task", "arm", "seed", "steps", "final")},
+        "last_quarter": last_quarter(run),
+        "steps_to_90": steps_to_success(run) if TASKS[run["task"]].is_key_chest else "",
+        "curve": f"[{' '.join(f'{value:.4g}' for value in _curve(run))}]",
+    }
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The rows of a CSV file that this benchmark wrote."""
+    kinds = {"seed": int, "steps": int, "final": float, "last_quarter": float, "steps_to_90": float}
+    with path.open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    return [{key: cell and kinds.get(key, str)(cell) for key, cell in row.items()} for row in rows]
+
+
+def _column(rows: Sequence[Row], task: str, arm: str, key: str = "final") -> np.ndarray:
+    return np.array([row[key] for row in select(rows, task=task, arm=arm)])
 
 
 def _summary(values: np.ndarray) -> str:
-    digits = 0 if np.abs(values).max() >= 100 else 2
+    largest = np.abs(values).max()
+    digits = 0 if largest >= 100 else 3 if np.ptp(values) < 0.03 and largest < 1 else 2
     return with_interval(interquartile_mean(values), resampled(values), digits)
 
 
-def _return_table(runs: Sequence[Row]) -> str:
+def _return_table(rows: Sequence[Row]) -> str:
     lines = []
-    for task in distinct(runs, "task"):
+    for task in distinct(rows, "task"):
         spec = TASKS[task]
-        low, high = _finals(runs, task, "plain"), _finals(runs, task, "limit")
-        if "limit" not in spec.arms:  # no reward is withheld, so plain is the agent to match
-            low, high = np.full(len(low), evaluate(spec, None)), low
+        finals = {arm: _column(rows, task, arm) for arm in spec.arms}
+        rivals = [arm for arm in spec.arms if arm in RIVALS]
+        best = max(rivals, key=lambda arm: float(interquartile_mean(finals[arm])))
+        has_room = "limit" in finals and clearly_above(finals["limit"], finals[best])
         for index, arm in enumerate(spec.arms):
-            finals = _finals(runs, task, arm)
-            judged = arm not in ("plain", "limit") and not spec.is_key_chest
-            name = "" if index else f"{task} ({spec.steps:,} steps, {spec.seeds} seeds)"
-            during = np.array([_curve(run).mean() for run in select(runs, task=task, arm=arm)])
-            share = share_of_gain(finals, low, high) if judged else ""
-            lines.append([name, arm, _summary(finals), share, _summary(during)])
-    header = ["Task", "Arm", "Final true return", "Share of the gain", "Mean over training"]
+            share = "best rival" if arm == best else ""
+            if arm not in (*RIVALS, "limit") and has_room:
+                share = share_of_gain(finals[arm], finals[best], finals["limit"])
+            name = "" if index else f"{task} ({spec.steps:,} steps)"
+            late = _summary(_column(rows, task, arm, "last_quarter"))
+            lines.append([name, arm, _summary(finals[arm]), share, late])
+    header = ["Task", "Arm", "Final true return", "Recovery", "Last quarter of training"]
     return markdown_table(header, lines)
 
 
-def _key_chest_table(runs: Sequence[Row]) -> str:
+def _key_chest_table(rows: Sequence[Row]) -> str:
     lines = []
-    for task in (task for task in distinct(runs, "task") if TASKS[task].is_key_chest):
+    for task in (task for task in distinct(rows, "task") if TASKS[task].is_key_chest):
         for index, arm in enumerate(TASKS[task].arms):
-            chosen = select(runs, task=task, arm=arm)
-            steps = sorted(map(steps_to_success, chosen))
+            steps = np.sort(_column(rows, task, arm, "steps_to_90"))
             median, *each = (
                 f"{n:,.0f}" if n < np.inf else "never" for n in (np.median(steps), *steps)
             )
-            late = np.sort([last_quarter(run) for run in chosen])
-            lines.append(
-                [
-                    "" if index else task,
-                    arm,
-                    f"{median} ({'; '.join(each)})",
-                    f"{late.mean():.0%} ({', '.join(f'{100 * rate:.0f}' for rate in late)})",
-                ]
-            )
-    header = ["Steps to 90% success: median (seeds)", "Success in the last quarter: mean (seeds)"]
+            finals = ", ".join(f"{rate:.0%}" for rate in np.sort(_column(rows, task, arm)))
+            lines.append(["" if index else task, arm, f"{median} ({'; '.join(each)})", finals])
+    header = ["Steps to 90% success: median (seeds)", "Final success of each seed"]
     return markdown_table(["Task", "Arm", *header], lines)
 
 
-def _draw(runs: Sequence[Row], path: Path) -> None:
-    tasks = distinct(runs, "task")
+def _draw(rows: Sequence[Row], path: Path) -> None:
+    tasks = [t for t in distinct(rows, "task") if all(r["curve"] for r in select(rows, task=t))]
+    if not tasks:
+        return
     axes = figures.panels(len(tasks), 4, (3.2, 2.4))
     for ax, task in zip(axes, tasks, strict=True):
         edges = _edges(TASKS[task].steps)
         for arm in TASKS[task].arms:
-            curves = [_curve(run) for run in select(runs, task=task, arm=arm)]
-            figures.band(ax, edges[1:] / 1000, curves, arm, _COLOURS[arm])
+            curves = [text.strip("[]").split() for text in _column(rows, task, arm, "curve")]
+            figures.band(ax, edges[1:] / 1000, np.array(curves, float), arm, _COLOURS[arm])
         ax.set_title(task)
     axes[0].figure.supxlabel("thousands of steps")
     axes[0].figure.supylabel("true return in training")
@@ -129,27 +152,24 @@ def _curve(run: Row) -> np.ndarray:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--arms", nargs="*", choices=_COLOURS, default=list(_COLOURS))
     options = parse_options(parser, arguments, "agents")
     cells = [
         {"task": task, "arm": arm, "seed": seed, "steps": TASKS[task].steps}
         for task in options.tasks
         for arm in TASKS[task].arms
-        for seed in range(TASKS[task].seeds)
+        for seed in range(SEEDS)
     ]
-    runs = run_cells(train, cells, options.store, options.workers, options.scheduler)
-    if len(runs) < len(cells):
+    kept = [row for row in read_rows(PUBLISHED) if row["arm"] not in options.arms]
+    to_run = [cell for cell in cells if not select(kept, **cell)]
+    runs = run_cells(train, to_run, options.store, options.workers, options.scheduler)
+    if len(runs) < len(to_run):
         raise SystemExit("Seeds are compared in pairs, so the tables need every cell.")
-    rows = [
-        {
-            **{key: run[key] for key in ("task", "arm", "seed", "steps", "final")},
-            "last_quarter": last_quarter(run),
-            "steps_to_90": steps_to_success(run) if TASKS[run["task"]].is_key_chest else "",
-        }
-        for run in runs
-    ]
+    known = [*kept, *map(summarised, runs)]
+    rows = [select(known, **cell)[0] for cell in cells]
     write_csv(options.output / "agents.csv", rows)
-    _draw(runs, options.output / "agents.png")
-    publish(options.output / "agents.md", f"{_return_table(runs)}\n\n{_key_chest_table(runs)}")
+    _draw(rows, options.output / "agents.png")
+    publish(options.output / "agents.md", f"{_return_table(rows)}\n\n{_key_chest_table(rows)}")
 
 
 if __name__ == "__main__":

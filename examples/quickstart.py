@@ -1,4 +1,4 @@
-"""Train PPO on key-chest with and without Hopfield-RUDDER, and show where the credit went."""
+"""Train PPO on key-chest with and without the wrapper, and show where the credit went."""
 
 import gymnasium as gym
 import numpy as np
@@ -40,7 +40,7 @@ def main() -> None:
     torch.set_num_threads(1)  # these networks are too small to gain from more
     # A Monitor inside the wrapper records the true return.
     monitors: dict[str, Monitor] = {name: Monitor(gym.make(ENV)) for name in ("plain", "wrapped")}
-    wrapped = rg.HopfieldRedistribution(monitors["wrapped"])
+    wrapped = rg.RewardRedistribution(monitors["wrapped"])
     train(monitors["plain"], "plain PPO")
     train(wrapped, "wrapped PPO")
 

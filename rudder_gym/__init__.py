@@ -24,6 +24,8 @@ if TYPE_CHECKING:  # what type checkers and editors see in place of `__getattr__
     from rudder_gym.models.catalog import load_model as load_model
     from rudder_gym.models.hopfield import HopfieldModel as HopfieldModel
     from rudder_gym.models.lstm import LSTMModel as LSTMModel
+    from rudder_gym.models.milestone import MilestoneModel as MilestoneModel
+    from rudder_gym.models.sparse import SparseModel as SparseModel
     from rudder_gym.shaping.beliefs import Belief as Belief
     from rudder_gym.shaping.beliefs import BeliefRule as BeliefRule
     from rudder_gym.wrappers.beliefs import BeliefShaping as BeliefShaping
@@ -46,6 +48,8 @@ _MODULE_OF = {
     "ReturnModel": "models.base",
     "Tracker": "models.base",
     "HopfieldModel": "models.hopfield",
+    "MilestoneModel": "models.milestone",
+    "SparseModel": "models.sparse",
     "LSTMModel": "models.lstm",
     "AdditiveModel": "models.additive",
     "AutoModel": "models.auto",

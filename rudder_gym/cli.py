@@ -16,9 +16,9 @@ from rudder_gym.episodes import Episodes, all_equal
 from rudder_gym.evaluation.credit import top_steps
 from rudder_gym.evaluation.plots import plot_credit
 from rudder_gym.models.catalog import MODEL_CLASSES, load_model, model_class
-from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.models.encoded import BuiltInModel
+from rudder_gym.models.validation import cross_validate
 
-_HELD_OUT_EVERY = 5
 _OPTIONS_OF = {
     "MineRL": {"success", "env_id", "skip_damaged"},
     "Crafter": {"success", "images", "skip_damaged"},
@@ -88,23 +88,16 @@ def _fit(options: argparse.Namespace) -> None:
     print(_held_out_score(model, episodes), flush=True)
     model.fit(episodes).save(options.output)
     print(f"Fitted on all {len(episodes)} episodes, and saved {options.output}.")
+    print(model.describe())
 
 
-def _held_out_score(model: FeatureModel, episodes: Episodes) -> str:
-    returns = episodes.returns
-    unseen = np.argsort(returns, kind="stable")[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY]
-    seen = np.setdiff1d(np.arange(len(episodes)), unseen)
-    if len(unseen) < 2 or all_equal(returns[seen]):
+def _held_out_score(model: BuiltInModel, episodes: Episodes) -> str:
+    if np.count_nonzero(episodes.returns != np.median(episodes.returns)) < 2:
         return "No held-out score: there are too few episodes with different returns."
-    spaces = episodes.observation_space, episodes.action_space
-    model.fit(Episodes([episodes[i] for i in seen], *spaces))
-    predicted = np.array([model.predict(episodes[i])[-1] for i in unseen])
-    error, naive = (
-        np.sqrt(np.mean((guess - returns[unseen]) ** 2))
-        for guess in (predicted, returns[seen].mean())
-    )
+    result = cross_validate(model, episodes)
+    error, naive = (np.sqrt(np.mean(m**2)) for m in (result.misses(-2), result.naive_misses))
     return (
-        f"Held-out error of the final prediction, on {len(unseen)} episodes: {error:.3g} "
+        f"Held-out error one step before the end, on {len(result.returns)} episodes: {error:.3g} "
         f"(root mean square; guessing the mean gives {naive:.3g})."
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any, overload
 
 import gymnasium as gym
@@ -67,6 +68,12 @@ class Episode:
         """The undiscounted return."""
         return float(self.rewards.sum())
 
+    def with_rewards(self, rewards: np.ndarray) -> Episode:
+        """The same steps with other `rewards`, (T,). The observations are shared, not copied."""
+        changed = copy.copy(self)
+        changed.rewards = rewards
+        return changed
+
     def steps(self) -> Iterator[tuple[Tree, Tree, float, Tree]]:
         """Yield (observation, action, reward, next_observation) for each step."""
         for t, reward in enumerate(self.rewards.tolist()):
@@ -107,9 +114,17 @@ class Episodes(Sequence[Episode]):
     def __getitem__(self, index: int | slice) -> Episode | Episodes:
         if not isinstance(index, slice):
             return self._episodes[index]
-        part = copy.copy(self)
-        part._episodes = _at_least_one(self._episodes[index])
-        return part
+        return self.replaced(self._episodes[index])
+
+    def subset(self, wanted: np.ndarray) -> Episodes:
+        """The episodes at which the booleans `wanted`, (N,), are true."""
+        return self.replaced(compress(self._episodes, wanted))
+
+    def replaced(self, episodes: Iterable[Episode]) -> Episodes:
+        """`episodes` with these spaces, unchecked: they must be made from these episodes."""
+        other = copy.copy(self)
+        other._episodes = _at_least_one(list(episodes))
+        return other
 
     def __repr__(self) -> str:
         return f"Episodes({len(self)} episodes, mean return {self.returns.mean():g})"

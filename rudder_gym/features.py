@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +20,10 @@ from rudder_gym.trees import Path, Tree
 FeatureFunction = Callable[[Tree], ArrayLike]
 MAX_FEATURES = 20_000
 _ROWS_FOR_MEDIAN = 20_000
+FARTHEST = 8.0
+"""Encoded values are clipped to this size: no model knows what lies farther from its data."""
+_GLITCH = 100.0
+"""A reading this many times as far out as nearly all others does not set its column's scale."""
 _FUNCTION_RULE = "the feature function must return equally many numbers for every observation"
 
 
@@ -44,6 +49,21 @@ class Entry:
     def width(self) -> int:
         """How many columns the entry becomes."""
         return sum(self.sizes) or math.prod(self.shape)
+
+    def element_names(self, root: str) -> list[str]:
+        """The name of each number or category in the entry."""
+        name = trees.path_name(root, self.path)
+        if math.prod(self.shape) == 1:
+            return [name]
+        return [f"{name}{list(index)}" for index in np.ndindex(self.shape)]
+
+    def column_names(self, root: str) -> list[str]:
+        """The name of each of `columns`."""
+        names = self.element_names(root)
+        if not self.sizes:
+            return names
+        choices = zip(names, self.starts, self.sizes, strict=True)
+        return [f"({name}={start + i})" for name, start, size in choices for i in range(size)]
 
     def columns(self, tree: Tree, root: str) -> np.ndarray:
         """The entry's unscaled values in a stacked tree, shape (N, width); categories one-hot."""
@@ -146,6 +166,8 @@ class Encoder:
         two_valued = ((sample == low) | (sample == high)).all(axis=0)
         offset = np.where(two_valued, low, np.median(sample, axis=0))
         spread = np.maximum(high - offset, offset - low)
+        nearly_all = np.quantile(np.abs(sample - offset), 0.995, axis=0, method="lower")
+        spread = np.where((nearly_all > 0) & (spread > _GLITCH * nearly_all), nearly_all, spread)
         kept = np.flatnonzero(spread > 0)
         if not kept.size:
             return replace(unscaled, kept=np.zeros(1, int), offset=np.zeros(1), factor=np.zeros(1))
@@ -153,12 +175,34 @@ class Encoder:
 
     def __call__(self, stacked: Tree) -> np.ndarray:
         """Encode a stacked tree of N values; the result has shape (N, width)."""
-        return ((self._raw(stacked)[:, self.kept] - self.offset) * self.factor).astype(np.float32)
+        scaled = (self._raw(stacked)[:, self.kept] - self.offset) * self.factor
+        return np.maximum(np.minimum(scaled, FARTHEST), -FARTHEST).astype(np.float32)
 
     @property
     def width(self) -> int:
         """The length of an encoded vector."""
         return len(self.kept)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """What each column of an encoded vector is, as in `observation.cell[0]` or `(action=2)`."""
+        if self.function:
+            return [f"features[{column}]" for column in self.kept]
+        every = [name for entry in self.entries for name in entry.column_names(self.root)]
+        return [every[column] for column in self.kept]
+
+    def category_numbers(self) -> dict[str, np.ndarray]:
+        """For each choice among 3 or more categories, the weights (width,) that give its number."""
+        found, edge = {}, 0
+        for entry in self.entries:
+            names = entry.element_names(self.root) if entry.sizes else []
+            for name, start, size in zip(names, entry.starts, entry.sizes, strict=True):
+                inside = (self.kept >= edge) & (self.kept < edge + size)
+                if inside.sum() > 2:
+                    found[name] = inside * (self.kept - edge + start)
+                edge += size
+            edge += 0 if entry.sizes else entry.width
+        return found
 
     def check(self, space: gym.Space) -> None:
         """Raise a ValueError unless `space` has every entry that this encoder reads."""

@@ -150,6 +150,15 @@ class Drift(Task):
         return int(self.point.sum() > 0) if abs(self.point.sum()) > 0.5 else None
 
 
+def episodes_of(episodes, action_space):
+    """`Episodes`, for episodes whose observations are unbounded vectors."""
+    episodes = list(episodes)
+    seen = episodes[0].observations
+    return rg.Episodes(
+        episodes, spaces.Box(-np.inf, np.inf, seen.shape[1:], seen.dtype), action_space
+    )
+
+
 def accuracy(model, env, episodes=30):
     """How often `peek` ranks the best action first, on random play."""
     env.action_space.seed(1)
@@ -246,6 +255,7 @@ MODELS = {
     "default": lambda **options: rg.HopfieldModel(**options),
     "auto": lambda **options: rg.AutoModel(**options),
     "additive": lambda **options: rg.AdditiveModel(**options),
+    "sparse": lambda **options: rg.SparseModel(**options),
     "rrd": lambda **options: rg.AdditiveModel(network="mlp", updates=5, **options),
     "lstm": lambda **options: rg.LSTMModel(updates=5, **options),
     "lstm-reset-max": lambda **options: rg.LSTMModel(history="reset-max", updates=5, **options),

@@ -83,12 +83,12 @@ def test_a_learner_file_for_another_env_changes_nothing():
 
 def test_newer_foreign_and_pickled_files_are_refused(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
+        patch.setattr(storage, "FORMAT_VERSION", 3)
         model.save(tmp_path / "newer")
     np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))
     np.savez(tmp_path / "foreign.npz", numbers=np.ones(3))
     for path, message in (
-        (tmp_path / "newer", "version 2 is newer"),
+        (tmp_path / "newer", "version 3 is newer"),
         (tmp_path / "pickled.npz", "allow_pickle"),
         (tmp_path / "foreign.npz", "not a model file"),
         (FORMAT_1 / "auto.learner", "a learner file, not a model file"),

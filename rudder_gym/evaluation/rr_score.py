@@ -10,7 +10,7 @@ from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, State
 from rudder_gym.episodes import Episodes
 from rudder_gym.models.catalog import as_model
-from rudder_gym.models.trackers import step_trackers
+from rudder_gym.models.trackers import Step, step_trackers
 
 # Far from the small seeds that people use for their training episodes.
 _TEST_SEED = 2_021_000
@@ -56,7 +56,7 @@ def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> floa
             np.array(
                 step_trackers(
                     [trackers[i] for i in scored],
-                    [(observations[t, i], action, 0.0, None) for i in scored],
+                    [Step(observations[t, i], action) for i in scored],
                     peek=True,
                 )
             )
@@ -65,7 +65,7 @@ def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> floa
         points[scored] += (1 + np.sign(right - left) * np.sign(goal - state.position)[scored]) / 2
         counted[scored] += 1
         steps = zip(observations[t], actions[t], rewards[t], observations[t + 1], strict=True)
-        step_trackers(trackers, list(steps))
+        step_trackers(trackers, [Step(*step) for step in steps])
         state = rules.infer(state, actions[t], observations[t + 1])
     if not counted.any():
         raise ValueError("no step can be scored: success is impossible in this environment")

@@ -13,7 +13,7 @@ from torch import nn
 
 from rudder_gym.arguments import require_choice, whole_number
 from rudder_gym.models.encoded import FeatureModel
-from rudder_gym.models.predictor import EncodedEpisode, Predictor
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
 from rudder_gym.models.recurrent import episode_features
 from rudder_gym.models.ridge import fit_ridge
 from rudder_gym.progress import progress
@@ -34,10 +34,8 @@ class SumPredictor(Predictor):
     def start(self) -> np.ndarray:
         return np.zeros(1)
 
-    def advance(
-        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        totals = states[:, 0] + self.terms(np.concatenate([observations, actions], axis=1))
+    def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+        totals = states[:, 0] + self.terms(np.hstack([steps.observations, steps.actions]))
         return totals[:, None], totals
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
@@ -46,17 +44,12 @@ class SumPredictor(Predictor):
 
 @dataclass(frozen=True, eq=False)
 class FourierPredictor(SumPredictor):
-    """A term is linear in the features, their squares and random Fourier features.
-
-    Attributes:
-        unexplained: The leave-one-out error, as a share of the returns' variance.
-    """
+    """A term is linear in the features, their squares and random Fourier features."""
 
     frequencies: np.ndarray
     phases: np.ndarray
     weights: np.ndarray
     constant: float = 0.0
-    unexplained: float = 1.0
 
     def basis(self, features: np.ndarray, dtype: type) -> np.ndarray:
         """(N, K) -> (N, 2 K + 256)."""
@@ -106,7 +99,7 @@ class AdditiveModel(FeatureModel):
         require_choice("network", network, ("fourier", "mlp"))
         self.network, self.updates = network, whole_number("updates", updates, 0)
 
-    def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
+    def _train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         if self.network == "mlp":
             return _fit_mlp(episodes, self.updates, self.device)
         return fit_fourier(episodes, self.seed)
@@ -131,11 +124,8 @@ def fit_fourier(episodes: Sequence[EncodedEpisode], seed: int) -> FourierPredict
     groups = np.repeat(np.arange(4 + len(_WAVES)), [*sizes, *(count for _, count in _WAVES)])
     lengths = np.array([len(episode) for episode in episodes], dtype=np.float64)
     scale = np.abs(returns).max()
-    weights, constant, error = fit_ridge(np.array(sums), returns / scale, groups, lengths)
-    unexplained = error / max((returns / scale).var(), 1e-24)
-    return replace(
-        blank, weights=weights * scale, constant=constant * scale, unexplained=unexplained
-    )
+    weights, constant = fit_ridge(np.array(sums), returns / scale, groups, lengths)
+    return replace(blank, weights=weights * scale, constant=constant * scale)
 
 
 def _random_waves(deviations: np.ndarray, rng: np.random.Generator) -> FourierPredictor:

@@ -1,144 +1,154 @@
-"""Chooses between the additive and the Hopfield model by their leave-one-out error."""
+"""The default model: it finds when rewards are paid, and weighs candidates for the late ones."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
+import gymnasium as gym
 
-from rudder_gym.episodes import all_equal
-from rudder_gym.models.additive import FourierPredictor, fit_fourier
-from rudder_gym.models.encoded import FeatureModel
-from rudder_gym.models.hopfield.default import MilestonePredictor, fit_default
-from rudder_gym.models.predictor import EncodedEpisode, Predictor
-
-_CLEARLY_ADDITIVE, _ENOUGH_EPISODES = 0.02, 24
-"""With this little unexplained on this many episodes, the Hopfield model is not tried."""
-
-_OUTSTANDING = 3.0
-"""A last reward is late if it varies this many times as much as other steps' rewards."""
-
-_MAX_PIECES = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class _Choice(Predictor):
-    """The chosen predictor, if any, on top of the env's own rewards if those come on time."""
-
-    choice: str
-    inner: Predictor | None
-    on_time: bool
-    errors: dict[str, float]
-
-    def start(self) -> np.ndarray:
-        return np.append(0.0, self.inner.start() if self.inner else [])
-
-    def advance(
-        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        paid = states[:, 0] + rewards * self.on_time
-        if self.inner is None:
-            return paid[:, None], paid
-        inner, late = self.inner.advance(
-            states[:, 1:], observations, actions, rewards * (not self.on_time)
-        )
-        return np.concatenate([paid[:, None], inner], axis=1), paid + late
-
-    def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        late = _last_reward_only(episode) if self.on_time else episode
-        return np.cumsum(episode.rewards) * self.on_time + (
-            self.inner.predict(late) if self.inner else 0
-        )
-
-    def to_state(self) -> dict[str, Any]:
-        return {**vars(self), "inner": self.inner and self.inner.to_state()}
+from rudder_gym.episodes import Episode, Episodes, all_equal
+from rudder_gym.features import FeatureFunction
+from rudder_gym.models.base import AdoptedModel, ReturnModel
+from rudder_gym.models.blend import Blend
+from rudder_gym.models.catalog import CANDIDATES, as_model, model_class, model_from_state
+from rudder_gym.models.encoded import BuiltInModel
+from rudder_gym.models.fit import Bound, Fit
+from rudder_gym.models.format_1 import Choice
+from rudder_gym.models.lags import LagPredictor
+from rudder_gym.models.timing import Timing, find_timing
+from rudder_gym.models.validation import fitted_copy
+from rudder_gym.models.weighing import Weighing, weigh
 
 
-class AutoModel(FeatureModel):
-    """Fits the additive and the Hopfield model, and keeps the one that does better.
+class AutoModel(BuiltInModel):
+    """Leaves on-time rewards alone, moves lagged ones, and cross-validates models of the rest.
 
-    Each is judged on how well it predicts an episode's return from the whole episode, with that
-    episode left out. Rewards before the last step are passed on as they are, unless they are sums
-    of withheld ones. Like every built-in model, it takes `keys`, `features`, `seed` and `device`.
+    It takes the candidate that best predicts the late reward of unseen episodes, one that ties
+    with it and pays earlier, or a blend that beats it. If none beats a guess, its say is 0.
+
+    Args:
+        candidates: Models or their names. A model of your own needs `fit` and `tracker`, and is
+            copied before it is fitted. By default the Hopfield, sparse and additive models.
+        options: `keys`, `features`, `seed` and `device`, as for every built-in model. They also
+            apply to candidates that are given by name.
     """
 
     name = "auto"
 
+    def __init__(self, *, candidates: Sequence[Any] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        if candidates is not None and not (isinstance(candidates, list | tuple) and candidates):
+            raise ValueError(f"candidates must be a list of models or names, got {candidates!r}")
+        self.candidates = list(candidates or CANDIDATES)
+        self._named_candidates()
+
     @property
     def choice(self) -> str:
-        """The model in use: "additive", "hopfield", or "none" if it knows of no late reward."""
-        return self._predictor().choice if self.episodes_fitted else "none"
+        """The candidate with most weight, "lags" if only those are moved, or "none"."""
+        if isinstance(self._fitted, Fit):
+            return self._version_1().choice
+        if weights := self.weights:
+            return max(weights, key=weights.__getitem__)
+        return "lags" if self._fitted and self._fitted.timing.lags else "none"
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The share of the late credit that each candidate in use gives."""
+        if isinstance(self._fitted, Fit):
+            return {self.choice: 1.0} if self._version_1().inner else {}
+        is_in_use = self._fitted and (self._fitted.weighing.convincing or self.say)
+        return dict(self._fitted.weighing.weights) if is_in_use else {}
 
     @property
     def errors(self) -> dict[str, float]:
-        """For each model that was tried, its leave-one-out error as a share of the variance."""
-        return dict(self._predictor().errors) if self.episodes_fitted else {}
+        """Each candidate's out-of-fold squared error. Guessing the mean has 1."""
+        if isinstance(self._fitted, Fit):
+            return dict(self._version_1().errors)
+        return dict(self._fitted.weighing.errors) if self._fitted else {}
+
+    @property
+    def has_credit(self) -> bool:
+        return isinstance(self._fitted, Fit) or bool(self._fitted and self._fitted.has_credit)
+
+    @property
+    def reads_whole_pictures(self) -> bool:
+        return super().reads_whole_pictures or not all(isinstance(c, str) for c in self.candidates)
 
     def __repr__(self) -> str:
         errors = {name: round(error, 3) for name, error in self.errors.items()}
         return f"AutoModel(choice={self.choice!r}, errors={errors}, say={self.say:.2f})"
 
-    def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
-        early = np.concatenate([episode.rewards[:-1] for episode in episodes])
-        on_time = bool(early.any())
-        if on_time:
-            if lumps := self._fit_lumps(episodes, early):
-                return _Choice("additive", lumps, False, {"additive": float(lumps.unexplained)})
-            episodes = [_last_reward_only(episode) for episode in episodes]
-            last = np.array([episode.total_reward for episode in episodes])
-            if all_equal(last) or last.std() < _OUTSTANDING * early.std():
-                return _Choice("none", None, True, {})
-        additive = fit_fourier(episodes, self.seed)
-        fits: dict[str, FourierPredictor | MilestonePredictor] = {"additive": additive}
-        if additive.unexplained > _CLEARLY_ADDITIVE or len(episodes) < _ENOUGH_EPISODES:
-            fits["hopfield"] = fit_default(episodes, self.device)
-        errors = {name: float(fit.unexplained) for name, fit in fits.items()}
-        return _Choice(_best(errors), fits[_best(errors)], on_time, errors)
+    def describe(self) -> str:
+        if not self._fitted or self.choice != "none":
+            return super().describe()
+        reason = "No model foretells unseen returns" if self.errors else "No reward is late"
+        return f"{self!r}\n{reason}, so nothing is moved."
 
-    def _fit_lumps(
-        self, episodes: Sequence[EncodedEpisode], early: np.ndarray
-    ) -> FourierPredictor | None:
-        """An additive fit, if each reward is best read as the sum of the steps since the last."""
-        if np.count_nonzero(early) > 0.55 * len(early):
-            return None
-        pieces = [(e, *span) for e in episodes for span in pairwise(_payments(e))]
-        pieces = pieces[:: 1 + len(pieces) // _MAX_PIECES]
-        as_sums = fit_fourier([_cut(e, start, stop) for e, start, stop in pieces], self.seed)
-        # If rewards are on time, a step alone tells its reward, and earlier steps add nothing.
-        alone = fit_fourier([_cut(e, stop - 1, stop) for e, _, stop in pieces], self.seed)
-        return as_sums if as_sums.unexplained < min(0.5, alone.unexplained / 2 - 1e-3) else None
+    def lag_gain(self, episode: Episode) -> float:
+        lags: Any = isinstance(self._fitted, Blend) and self._fitted.timing.lags
+        return lags.predictor.gain(lags.encode(episode)) if lags else 0.0
+
+    @classmethod
+    def from_state(
+        cls, state: dict[str, Any], features: FeatureFunction | None = None
+    ) -> AutoModel:
+        candidates = [
+            each if isinstance(each, str) else _part_from_state(each, features)
+            for each in state["settings"].get("candidates", CANDIDATES)
+        ]
+        settings = {**state["settings"], "candidates": candidates}
+        return super().from_state({**state, "settings": settings}, features)
+
+    def _fit(self, episodes: Episodes) -> tuple[Blend, float]:
+        timing, late = find_timing(episodes, self._fit_encoders)
+        weighing, members = Weighing({}, {}, False), {}
+        if late and not all_equal(late.returns):
+            candidates = self._named_candidates()
+            weighing = weigh(candidates, late)
+            if timing.lags and not weighing.convincing:  # it would ride on the say that lags earn
+                weighing = weighing._replace(weights={})
+            members = {name: fitted_copy(candidates[name], late) for name in weighing.weights}
+        blend = Blend(timing, weighing, members, Bound.of(late or episodes))
+        return blend, float(weighing.convincing or timing.lags is not None)
+
+    def _named_candidates(self) -> dict[str, ReturnModel]:
+        options = {name: getattr(self, name) for name in ("keys", "features", "seed", "device")}
+        named: dict[str, ReturnModel] = {}
+        for each in self.candidates:
+            model = model_class(each)(**options) if isinstance(each, str) else as_model(each)
+            own = model.inner if isinstance(model, AdoptedModel) else model
+            name = model.name if isinstance(model, BuiltInModel) else type(own).__name__
+            named[f"{name} {len(named) + 1}" if name in named else name] = model
+        return named
+
+    def _check_supported(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        for candidate in self._named_candidates().values():
+            candidate.check_spaces(observation_space, action_space)
 
     def _settings(self) -> dict[str, Any]:
-        return {}
+        for each in self.candidates:
+            if not isinstance(each, str | BuiltInModel):
+                raise TypeError(f"files hold no code, so the candidate {each!r} cannot be saved")
+            if getattr(each, "features", None) not in (None, self.features):
+                raise TypeError(
+                    "files hold no code, so a candidate's feature function must also be the "
+                    "AutoModel's, to be passed again on loading"
+                )
+        return {"candidates": [c if isinstance(c, str) else c.to_state() for c in self.candidates]}
 
-    def _load_predictor(self, state: dict[str, Any]) -> Predictor:
-        inner: Predictor | None = None
-        if state["choice"] == "additive":
-            inner = FourierPredictor(**state["inner"])
-        elif state["choice"] == "hopfield":
-            inner = MilestonePredictor.from_state(state["inner"])
-        return _Choice(**{**state, "inner": inner})
+    def _load_fit(self, state: dict[str, Any]) -> Blend | Fit:
+        if "predictor" in state:
+            return Fit.from_state(state, self.features, Choice.from_state)
+        kind, lags, horizon = state["timing"]
+        lags = lags and Fit.from_state(lags, self.features, LagPredictor.from_state)
+        members = {n: _part_from_state(m, self.features) for n, m in state["members"].items()}
+        weighing, bound = Weighing(*state["weighing"]), Bound(*state["bound"])
+        return Blend(Timing(kind, lags, horizon), weighing, members, bound)
 
-
-def _best(errors: dict[str, float]) -> str:
-    # A near tie goes to the Hopfield model, which pays earlier.
-    judged = {name: 1.2 * e + 0.01 if name == "additive" else e for name, e in errors.items()}
-    return min(judged, key=judged.__getitem__)
-
-
-def _last_reward_only(episode: EncodedEpisode) -> EncodedEpisode:
-    return replace(episode, rewards=np.append(np.zeros(len(episode) - 1), episode.rewards[-1]))
-
-
-def _payments(episode: EncodedEpisode) -> list[int]:
-    return [0, *(np.flatnonzero(episode.rewards[:-1]) + 1).tolist(), len(episode)]
+    def _version_1(self) -> Choice:
+        return self._fitted.predictor
 
 
-def _cut(episode: EncodedEpisode, start: int, stop: int) -> EncodedEpisode:
-    steps = slice(start, stop)
-    return EncodedEpisode(
-        episode.observations[start : stop + 1], episode.actions[steps], episode.rewards[steps]
-    )
+def _part_from_state(state: dict[str, Any], features: FeatureFunction | None) -> ReturnModel:
+    return model_from_state(state, features if state["needs_features"] else None)

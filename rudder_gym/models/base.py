@@ -1,16 +1,15 @@
-"""The contract of a return-decomposition model, and how its predictions become rewards."""
+"""The contract of a return-decomposition model."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 
 from rudder_gym.episodes import Episode, Episodes
+from rudder_gym.models.rewards import settle
 from rudder_gym.models.storage import FilePath
 from rudder_gym.trees import Tree
 
@@ -39,6 +38,11 @@ class ReturnModel(ABC):
     say: float = 1.0
     episodes_fitted: int | None = None
 
+    @property
+    def has_credit(self) -> bool:
+        """False if the model knows that its predictions are just the rewards paid so far."""
+        return True
+
     @abstractmethod
     def fit(self, episodes: Episodes) -> ReturnModel:
         """Learn from `episodes`, and return the model itself."""
@@ -55,6 +59,14 @@ class ReturnModel(ABC):
     def redistribute(self, episode: Episode) -> np.ndarray:
         """The rewards a frozen wrapper would pay, shape (T,). They sum to the episode's return."""
         return settle(self.predict(episode), episode.rewards, self.say)
+
+    def describe(self) -> str:
+        """What the model found, for people to read."""
+        return repr(self)
+
+    def lag_gain(self, episode: Episode) -> float:
+        """From -1 to 1: how much the lags that the model knows explain of `episode`'s rewards."""
+        return 0.0
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:  # noqa: B027
         """Raise a ValueError if the model cannot work with an env that has these spaces."""
@@ -78,36 +90,10 @@ class AdoptedModel(ReturnModel):
     def tracker(self) -> Tracker:
         return self.inner.tracker()
 
+    def describe(self) -> str:
+        return self.inner.describe() if hasattr(self.inner, "describe") else repr(self.inner)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "inner":  # copying looks these up on an empty object
             raise AttributeError(name)
         return getattr(self.inner, name)
-
-
-@dataclass
-class Ledger:
-    """Turns one episode's predictions into rewards, and keeps what is still owed to the agent."""
-
-    say: float
-    prediction: float = 0.0
-    owed: float = 0.0
-
-    def pay(self, prediction: float, reward: float) -> float:
-        """The reward to pay for a step on which the env paid `reward`."""
-        for name, value in (("reward", reward), ("model's prediction", prediction)):
-            if not math.isfinite(value):
-                raise ValueError(f"the {name} is {value}, which is not finite")
-        paid = self.say * (prediction - self.prediction) + (1 - self.say) * reward
-        self.prediction = prediction
-        self.owed += reward - paid
-        return paid
-
-
-def settle(
-    predictions: np.ndarray, rewards: np.ndarray, say: float, preserve_return: bool = True
-) -> np.ndarray:
-    """What a `Ledger` pays over a whole episode, with what is owed added to the last step."""
-    ledger = Ledger(say)
-    paid = np.array(list(map(ledger.pay, predictions.tolist(), rewards.tolist())))
-    paid[-1] += ledger.owed * preserve_return
-    return paid

@@ -8,19 +8,23 @@ from typing import Any
 from rudder_gym.arguments import require_choice
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.base import AdoptedModel, ReturnModel
-from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.models.encoded import BuiltInModel
 from rudder_gym.models.storage import FilePath, read_file
 
 # Each name is also the module's, which is imported on demand because it loads torch.
 MODEL_CLASSES = {
     "auto": "AutoModel",
     "hopfield": "HopfieldModel",
+    "milestone": "MilestoneModel",
+    "sparse": "SparseModel",
     "additive": "AdditiveModel",
     "lstm": "LSTMModel",
 }
+CANDIDATES = ("hopfield", "sparse", "additive")
+"""What `AutoModel` tries by default. The first needs the fewest successes."""
 
 
-def model_class(name: str) -> type[FeatureModel]:
+def model_class(name: str) -> type[BuiltInModel]:
     """The built-in model class called `name`."""
     require_choice("model", name, MODEL_CLASSES)
     return getattr(import_module(f"rudder_gym.models.{name}"), MODEL_CLASSES[name])
@@ -28,12 +32,12 @@ def model_class(name: str) -> type[FeatureModel]:
 
 def model_from_state(
     state: dict[str, Any], features: FeatureFunction | None = None
-) -> FeatureModel:
+) -> BuiltInModel:
     """The inverse of any built-in model's `to_state`."""
     return model_class(state["name"]).from_state(state, features)
 
 
-def load_model(path: FilePath, *, features: FeatureFunction | None = None) -> FeatureModel:
+def load_model(path: FilePath, *, features: FeatureFunction | None = None) -> BuiltInModel:
     """Read a file written by `model.save`. No code from the file is run.
 
     Args:

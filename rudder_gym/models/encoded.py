@@ -1,4 +1,4 @@
-"""What the built-in models share: they see episodes as scaled float matrices."""
+"""What the built-in models share: their options, their files, and episodes as scaled matrices."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from rudder_gym.arguments import as_seed, require_function
 from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.features import Encoder, FeatureFunction, select_entries
 from rudder_gym.models.base import ReturnModel, Tracker
-from rudder_gym.models.predictor import EncodedEpisode, Fit, Predictor
+from rudder_gym.models.fit import Fit
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
 from rudder_gym.models.storage import FilePath, write_file
-from rudder_gym.models.trackers import FitTracker, RewardTracker
+from rudder_gym.models.trackers import RewardTracker
 
-Model = TypeVar("Model", bound="FeatureModel")
+Model = TypeVar("Model", bound="BuiltInModel")
 
 
-class FeatureModel(ReturnModel):
-    """A model that is fitted on encoded episodes.
+class BuiltInModel(ReturnModel):
+    """A model that reads observations through features, and can be saved.
 
     Args:
         keys: The observation entries to use, as dotted paths such as "inventory.log". By default
@@ -59,7 +60,7 @@ class FeatureModel(ReturnModel):
         self.say = 0.0
         self.episodes_fitted = 0
         self.return_range: tuple[float, float] | None = None
-        self._fitted: Fit | None = None
+        self._fitted: Any = None
 
     def __repr__(self) -> str:
         return (
@@ -67,16 +68,25 @@ class FeatureModel(ReturnModel):
         )
 
     @abstractmethod
-    def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
-        """Fit on episodes whose returns differ. Torch is seeded, with gradients on."""
+    def _fit(self, episodes: Episodes) -> tuple[Any, float]:
+        """An object with the methods of `Fit`, and its say. Torch is seeded, with gradients on."""
 
     @abstractmethod
+    def _load_fit(self, state: dict[str, Any]) -> Any:
+        """The inverse of the fit's `to_state`."""
+
     def _settings(self) -> dict[str, Any]:
         """The subclass's own constructor arguments, as JSON values."""
+        return {}
 
-    @abstractmethod
-    def _load_predictor(self, state: dict[str, Any]) -> Predictor:
-        """The inverse of the predictor's `to_state`."""
+    @property
+    def has_credit(self) -> bool:
+        return self._fitted is not None
+
+    @property
+    def reads_whole_pictures(self) -> bool:
+        """Whether the model may read more of a picture than the pooled one of its `keys`."""
+        return self.features is not None
 
     def fit(self: Model, episodes: Episodes) -> Model:
         """Learn from `episodes`, forgetting any earlier fit, and return the model itself."""
@@ -87,13 +97,7 @@ class FeatureModel(ReturnModel):
             if not episodes:
                 raise ValueError(f"{needed}, got no episodes")
             raise TypeError(f"{needed}, got {type(episodes).__name__}")
-        observations, actions = [e.observations for e in episodes], [e.actions for e in episodes]
-        encoders = (
-            Encoder.fit(
-                "observation", episodes.observation_space, observations, self.keys, self.features
-            ),
-            Encoder.fit("action", episodes.action_space, actions),
-        )
+        self._check_supported(episodes.observation_space, episodes.action_space)
         returns = episodes.returns
         if all_equal(returns):
             warnings.warn(
@@ -104,30 +108,31 @@ class FeatureModel(ReturnModel):
             self._fitted, self.say, self.episodes_fitted, self.return_range = None, 0.0, 0, None
             return self
         with isolated_torch(self.seed):
-            predictor = self._train([EncodedEpisode.of(e, *encoders) for e in episodes])
-        self._fitted, self.say, self.episodes_fitted = Fit(*encoders, predictor), 1.0, len(returns)
+            self._fitted, self.say = self._fit(episodes)
+        self.episodes_fitted = len(returns)
         self.return_range = (float(returns.min()), float(returns.max()))
         return self
 
     def tracker(self) -> Tracker:
         """Start following a new episode. A later `fit` does not affect it."""
-        return FitTracker(self._fitted) if self._fitted else RewardTracker()
+        return self._fitted.tracker() if self._fitted else RewardTracker()
 
     def predict(self, episode: Episode) -> np.ndarray:
         """The credit given up to and including each step, shape (T,), in reward units."""
-        if self._fitted is None:
-            return np.cumsum(episode.rewards)
-        return self._fitted.predictor.predict(self._encode(episode))
+        return self._fitted.predict(episode) if self._fitted else np.cumsum(episode.rewards)
+
+    def describe(self) -> str:
+        """What the model found, in the names of the observation's and the action's entries."""
+        if not self._fitted:
+            return f"{type(self).__name__} knows nothing yet, and passes rewards through."
+        return "\n".join([repr(self), *self._fitted.describe()])
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
         """Raise a ValueError if a space is unsupported or lacks an entry that the model uses."""
         if self._fitted:
-            self._fitted.observation.check(observation_space)
-            self._fitted.action.check(action_space)
-            return
-        if self.features is None:
-            select_entries(observation_space, "observation", self.keys)
-        select_entries(action_space, "action")
+            self._fitted.check_spaces(observation_space, action_space)
+        else:
+            self._check_supported(observation_space, action_space)
 
     def save(self, path: FilePath) -> None:
         """Write the model, with its say, to one file that `load_model` reads."""
@@ -142,13 +147,8 @@ class FeatureModel(ReturnModel):
             "say": self.say,
         }
         if self._fitted:
-            state["fit"] = {
-                "episodes": self.episodes_fitted,
-                "return_range": self.return_range,
-                "observation": self._fitted.observation.to_state(),
-                "action": self._fitted.action.to_state(),
-                "predictor": self._fitted.predictor.to_state(),
-            }
+            seen = {"episodes": self.episodes_fitted, "return_range": self.return_range}
+            state["fit"] = seen | self._fitted.to_state()
         return state
 
     @classmethod
@@ -168,12 +168,42 @@ class FeatureModel(ReturnModel):
         if fit := state.get("fit"):
             model.episodes_fitted = fit["episodes"]
             model.return_range = tuple(fit["return_range"])
-            model._fitted = Fit(
-                Encoder.from_state(fit["observation"], features),
-                Encoder.from_state(fit["action"]),
-                model._load_predictor(fit["predictor"]),
-            )
+            model._fitted = model._load_fit(fit)
         return model
+
+    def _check_supported(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        if self.features is None:
+            select_entries(observation_space, "observation", self.keys)
+        select_entries(action_space, "action")
+
+    def _fit_encoders(self, episodes: Episodes) -> Encoders:
+        observations, actions = [e.observations for e in episodes], [e.actions for e in episodes]
+        return Encoders(
+            Encoder.fit(
+                "observation", episodes.observation_space, observations, self.keys, self.features
+            ),
+            Encoder.fit("action", episodes.action_space, actions),
+        )
+
+
+class FeatureModel(BuiltInModel):
+    """A built-in model that is one `Predictor`, trained on encoded episodes."""
+
+    @abstractmethod
+    def _train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
+        """Fit on episodes whose returns differ."""
+
+    @abstractmethod
+    def _load_predictor(self, state: dict[str, Any]) -> Predictor:
+        """The inverse of the predictor's `to_state`."""
+
+    def _fit(self, episodes: Episodes) -> tuple[Fit, float]:
+        encoders = self._fit_encoders(episodes)
+        encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
+        return Fit.of(encoders, self._train(encoded, encoders), encoded), 1.0
+
+    def _load_fit(self, state: dict[str, Any]) -> Fit:
+        return Fit.from_state(state, self.features, self._load_predictor)
 
     def _require_fit(self) -> Fit:
         if self._fitted is None:
@@ -184,5 +214,4 @@ class FeatureModel(ReturnModel):
         return self._require_fit().predictor
 
     def _encode(self, episode: Episode) -> EncodedEpisode:
-        fit = self._require_fit()
-        return EncodedEpisode.of(episode, fit.observation, fit.action)
+        return self._require_fit().encode(episode)

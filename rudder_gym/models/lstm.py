@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rudder_gym.arguments import require_choice, whole_number
 from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.history import History, signed_columns
-from rudder_gym.models.predictor import EncodedEpisode, Predictor
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
 from rudder_gym.models.recurrent import (
     FrozenNetwork,
     episode_features,
@@ -97,10 +97,8 @@ class _LSTMPredictor(Predictor):
     def start(self) -> np.ndarray:
         return self.frozen.start()
 
-    def advance(
-        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        states, outputs = self.frozen.advance(states, observations, actions)
+    def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+        states, outputs = self.frozen.advance(states, steps.observations, steps.actions)
         return states, self.mean + self.deviation * outputs[:, 0]
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
@@ -145,7 +143,7 @@ class LSTMModel(FeatureModel):
         if not 0 <= self.learning_rate < np.inf:
             raise ValueError(f"learning_rate must be finite and not negative, got {learning_rate}")
 
-    def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
+    def _train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         arrays = [episode_features(episode, deltas=True) for episode in episodes]
         features = [torch.from_numpy(array).to(self.device) for array in arrays]
         returns, mean, deviation = standardised_returns(episodes)

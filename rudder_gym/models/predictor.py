@@ -4,12 +4,43 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from rudder_gym.episodes import Episode
 from rudder_gym.features import Encoder
+
+
+class Encoders(NamedTuple):
+    """The encoders of one env's observations and actions."""
+
+    observation: Encoder
+    action: Encoder
+
+
+class StepBatch(NamedTuple):
+    """B encoded steps: one of each of B episodes, or the steps of one episode.
+
+    Attributes:
+        observations: (B, D).
+        actions: (B, A).
+        rewards: (B,).
+        next_observations: (B, D).
+        terminated: (B,) booleans.
+        truncated: (B,) booleans.
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+    def rows(self, index: Any) -> StepBatch:
+        """The steps at `index`."""
+        return StepBatch(*(part[index] for part in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,43 +66,43 @@ class EncodedEpisode:
         """The undiscounted return."""
         return float(self.rewards.sum())
 
+    def steps(self) -> StepBatch:
+        """Its T steps."""
+        ends = np.zeros((2, len(self)), bool)
+        ends[int(self.truncated), -1] = True
+        seen = self.observations
+        return StepBatch(seen[:-1], self.actions, self.rewards, seen[1:], *ends)
+
 
 class Predictor(ABC):
-    """The result of a fit. It never changes, so a running episode keeps its version."""
+    """The result of a fit. It never changes, so a running episode keeps its version.
+
+    Attributes:
+        reads_next_observation: If not, trackers save the work of encoding or guessing it, and
+            repeat the observation in its place.
+    """
+
+    reads_next_observation: ClassVar[bool] = False
 
     @abstractmethod
     def start(self) -> np.ndarray:
         """The state before an episode's first step: float64, shape (S,)."""
 
     @abstractmethod
-    def advance(
-        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Take one step in each of B episodes, leaving the arguments unchanged.
+    def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+        """Take one step in each of B episodes, leaving `states` (B, S) unchanged.
 
-        The shapes are (B, S), (B, D), (B, A) and (B,). Returns the new states (B, S) and the
-        predictions (B,), in reward units.
+        Returns the new states (B, S) and the predictions (B,), in reward units.
         """
+
+    @abstractmethod
+    def predict(self, episode: EncodedEpisode) -> np.ndarray:
+        """The predictions for a whole episode, shape (T,)."""
 
     @abstractmethod
     def to_state(self) -> dict[str, Any]:
         """The predictor as plain values and arrays."""
 
-    def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        """The predictions for a whole episode, shape (T,)."""
-        states, predictions = self.start()[None], np.empty(len(episode))
-        for t in range(len(episode)):
-            now = slice(t, t + 1)
-            states, predictions[now] = self.advance(
-                states, episode.observations[now], episode.actions[now], episode.rewards[now]
-            )
-        return predictions
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A predictor with the encoders whose vectors it was fitted on."""
-
-    observation: Encoder
-    action: Encoder
-    predictor: Predictor
+    def describe(self, encoders: Encoders) -> list[str]:
+        """What the fit found, as lines of text."""
+        return []

@@ -11,7 +11,7 @@ _NOISE_GRID = np.logspace(-7, 2, 28)
 
 def fit_ridge(
     features: np.ndarray, targets: np.ndarray, groups: np.ndarray, free: np.ndarray
-) -> tuple[np.ndarray, float, float]:
+) -> tuple[np.ndarray, float]:
     """Fit `targets ≈ features @ weights + free * slope` with MacKay's evidence updates.
 
     Args:
@@ -21,23 +21,21 @@ def fit_ridge(
         free: (N,) a feature whose slope is not penalised.
 
     Returns:
-        The weights (F,), the slope, and the leave-one-out mean squared error.
+        The weights (F,), and the slope.
     """
     unit = free / np.linalg.norm(free)
     x, y = features - np.outer(unit, unit @ features), targets - unit * (unit @ targets)
     sizes = np.maximum(np.bincount(groups), 1)
     spread = np.bincount(groups, np.einsum("nf,nf->f", x, x))
     variances = np.where(spread > 1e-12 * len(y), 1 / np.maximum(spread, 1e-300), 0)[groups]
-    weights, residuals, leverage = np.zeros(len(groups)), y, np.zeros(len(y))
+    weights = np.zeros(len(groups))
     for _ in range(_ROUNDS if variances.any() and y @ y > 1e-20 * (targets @ targets) else 0):
         scaled = x * np.sqrt(variances)
         strengths, basis = _spectrum(scaled)
         along = y @ basis
         noise = _likeliest_noise(strengths, along, y)
-        kept = strengths / (strengths + noise)
         loadings = basis.T @ scaled
         weights = np.sqrt(variances) * ((along / (strengths + noise)) @ loadings)
-        residuals, leverage = y - basis @ (kept * along), basis**2 @ kept
         # How far the data, and not the prior, decided each weight.
         decided = (1 / (strengths + noise)) @ loadings**2
         pooled_square, pooled_decided = (
@@ -46,9 +44,8 @@ def fit_ridge(
         variances = (weights**2 + pooled_square) / (decided + pooled_decided + 1e-300)
         if not variances.any():
             break
-    left_out = residuals / np.maximum(1 - leverage - unit**2, 1e-12)
     slope = free @ (targets - features @ weights) / (free @ free)
-    return weights, float(slope), float(np.mean(left_out**2))
+    return weights, float(slope)
 
 
 def _spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

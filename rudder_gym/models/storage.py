@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 4 * 2**30
 FilePath = str | os.PathLike[str]
 Built = TypeVar("Built")
@@ -75,6 +75,10 @@ def read_file(path: FilePath, kind: str, build: Callable[[dict[str, Any]], Built
             )
         if header["kind"] != kind:
             raise ValueError(f"it is a {header['kind']} file, not a {kind} file")
+        if header["version"] == 1:
+            from rudder_gym.models.format_1 import migrate  # it loads every old model
+
+            return build(migrate(kind, header["state"]))
         return build(header["state"])
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error

@@ -1,14 +1,27 @@
-"""The trackers of the built-in models, and stepping many trackers at once."""
+"""Following running episodes, many at once."""
 
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rudder_gym import trees
 from rudder_gym.models.base import Tracker
-from rudder_gym.models.predictor import Fit
 from rudder_gym.trees import Tree
+
+
+class Step(NamedTuple):
+    """One step as a tracker is told of it. None stands for what the caller does not know."""
+
+    observation: Tree
+    action: Tree
+    reward: float = 0.0
+    next_observation: Tree = None
+    terminated: bool | None = None
+    truncated: bool | None = None
 
 
 class RewardTracker:
@@ -18,7 +31,12 @@ class RewardTracker:
         self._total = 0.0
 
     def step(
-        self, observation: Tree, action: Tree, reward: float = 0.0, next_observation: Tree = None
+        self,
+        observation: Tree,
+        action: Tree,
+        reward: float = 0.0,
+        next_observation: Tree = None,
+        **ends: bool | None,
     ) -> float:
         self._total += reward
         return self._total
@@ -27,46 +45,46 @@ class RewardTracker:
         return self._total
 
 
-class FitTracker:
-    """Follows one episode with one fit, which a later fit of the model does not change."""
+class BatchedTracker(ABC):
+    """A built-in model's tracker. Those that share a `fit` are stepped together."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit = fit
-        self.state = fit.predictor.start()
+    fit: Any
 
     def step(
-        self, observation: Tree, action: Tree, reward: float = 0.0, next_observation: Tree = None
+        self,
+        observation: Tree,
+        action: Tree,
+        reward: float = 0.0,
+        next_observation: Tree = None,
+        *,
+        terminated: bool | None = None,
+        truncated: bool | None = None,
     ) -> float:
-        return step_trackers([self], [(observation, action, reward, next_observation)])[0]
+        step = Step(observation, action, reward, next_observation, terminated, truncated)
+        return float(self.step_all([self], [step], peek=False)[0])
 
     def peek(self, observation: Tree, action: Tree) -> float:
-        return step_trackers([self], [(observation, action, 0.0, None)], peek=True)[0]
+        return float(self.step_all([self], [Step(observation, action)], peek=True)[0])
+
+    @abstractmethod
+    def step_all(self, trackers: Sequence[Any], steps: Sequence[Step], peek: bool) -> np.ndarray:
+        """The predictions (B,) of `trackers`, which share this one's fit, after one step each."""
 
 
 def step_trackers(
-    trackers: Sequence[Tracker], steps: Sequence[tuple[Tree, Tree, float, Tree]], peek: bool = False
+    trackers: Sequence[Tracker], steps: Sequence[Step], peek: bool = False
 ) -> list[float]:
-    """Call `step`, or `peek`, on each tracker; those of one built-in fit go as one batch.
-
-    `steps` has one (observation, action, reward, next_observation) for each tracker.
-    """
+    """Call `step`, or `peek`, on each tracker; those of one built-in fit go as one batch."""
     predictions = [0.0] * len(trackers)
-    batches: dict[Fit, dict[int, FitTracker]] = defaultdict(dict)
+    batches: dict[Hashable, dict[int, BatchedTracker]] = defaultdict(dict)
     for index, (tracker, step) in enumerate(zip(trackers, steps, strict=True)):
-        if isinstance(tracker, FitTracker):
+        if isinstance(tracker, BatchedTracker):
             batches[tracker.fit][index] = tracker
         else:
-            predictions[index] = float(tracker.peek(*step[:2]) if peek else tracker.step(*step))
-    for fit, batch in batches.items():
-        observations, actions, rewards, _ = zip(*(steps[index] for index in batch), strict=True)
-        states, values = fit.predictor.advance(
-            np.array([tracker.state for tracker in batch.values()]),
-            fit.observation(trees.stack(observations)),
-            fit.action(trees.stack(actions)),
-            np.array(rewards, dtype=np.float64),
-        )
-        for (index, tracker), state, value in zip(batch.items(), states, values, strict=True):
-            predictions[index] = float(value)
-            if not peek:
-                tracker.state = state
+            predictions[index] = float(tracker.peek(*step[:2]) if peek else tracker.step(*step[:4]))
+    for batch in batches.values():
+        members = list(batch.values())
+        values = members[0].step_all(members, [steps[index] for index in batch], peek)
+        for index, value in zip(batch, values.tolist(), strict=True):
+            predictions[index] = value
     return predictions

@@ -10,7 +10,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from rudder_gym.episodes import Episode
-from rudder_gym.models.base import settle
+from rudder_gym.models.rewards import settle
 from rudder_gym.shaping.redistribution import Redistribution
 
 _SAY_CHANGE = 0.05  # a smaller change in say is not worth rewriting the buffer
@@ -100,13 +100,10 @@ class ModelRelabeller:
             self._rows.write(span, self._rewards(episode, predictions))
 
     def _rewards(self, episode: Episode, predictions: np.ndarray) -> np.ndarray:
-        rewards = settle(predictions, episode.rewards, self._say, self._rule.preserve_return)
-        if not episode.truncated or episode.rewards[:-1].any():
-            return rewards
         # A lump at a time limit is no more the last step's doing than any other's. Left there, it
         # is an outlier from which a critic takes thousands of updates to recover.
-        credit = self._say * np.diff(predictions, prepend=0.0)
-        return credit + (rewards - credit).mean()
+        is_lump = episode.truncated and not episode.rewards[:-1].any()
+        return settle(predictions, episode.rewards, self._say, self._rule.preserve_return, is_lump)
 
     def _take_in_arrivals(self) -> None:
         for span, episode, paid in self._arrived:

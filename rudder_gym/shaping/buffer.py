@@ -20,9 +20,7 @@ MIN_EPISODES = 32
 class EpisodeBuffer:
     """Keeps up to `capacity` episodes, within 200,000 steps and 512 MiB.
 
-    To make room it drops the oldest episode on the more crowded side of the midpoint between the
-    lowest and highest return. So an agent that has stopped failing does not forget its failures,
-    and rare successes are not washed out.
+    To make room it drops the episode that is `least_needed`.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -40,15 +38,18 @@ class EpisodeBuffer:
             too_large = steps.sum() > MAX_STEPS or size.sum() > MAX_BYTES
             if len(returns) <= min(self.capacity, MIN_EPISODES if too_large else self.capacity):
                 return
-            high = is_high(returns)
-            oldest = int(np.argmax(high == (high.mean() > 0.5)))
-            del self.episodes[oldest], self._sizes[oldest]
+            dropped = least_needed(returns)
+            del self.episodes[dropped], self._sizes[dropped]
 
 
-def is_high(returns: ArrayLike) -> np.ndarray:
-    """Which returns lie above the midpoint between the lowest and the highest."""
-    values = np.asarray(returns)
-    return values > (values.min() + values.max()) / 2
+def least_needed(returns: ArrayLike) -> int:
+    """Which of `returns`, oldest first, to forget: the oldest, unless most of them are equal.
+
+    Then it is the oldest of those. So an agent that has stopped failing does not forget its
+    failures, and rare successes are not washed out.
+    """
+    is_usual = np.asarray(returns) == np.median(returns)
+    return int(is_usual.argmax()) if is_usual.mean() > 0.5 else 0
 
 
 def episode_state(episode: Episode) -> dict[str, Any]:

@@ -13,21 +13,26 @@ from rudder_gym.arguments import whole_number
 from rudder_gym.episodes import Episode, Episodes, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import model_from_state
-from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.models.encoded import BuiltInModel
 from rudder_gym.models.storage import FilePath, read_file, write_file
+from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping import say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state
 
 FIRST_FIT = 4
 _GROWTH = 0.5
+_LONGEST_REST = 8
+"""A model without say rests in proportion to all episodes seen, up to so many times as long."""
+_SETTLED = 0.3
+"""A model whose error is under this share of the last rewards' deviation is refitted less."""
 
 
 class Learner:
     """Remembers finished episodes, judges the model on them, and refits it.
 
-    The first fit comes after 4 episodes. The next is due when half as many have arrived as the
-    last one saw, or as many if the model has its full say. As the memory is bounded, so is the
-    amortised cost.
+    The first fit comes after 4 episodes. The next is due when half as many episodes or steps have
+    arrived as the last one saw, or as many if the model is settled. As the memory is bounded, so
+    is the amortised cost.
 
     Attributes:
         model: The current version. It is replaced, never changed.
@@ -50,49 +55,62 @@ class Learner:
         self.seed = seed
         self.fits = self.episodes_seen = self.version = 0
         self._buffer = EpisodeBuffer(capacity)
-        self._verdicts: list[say.Verdict] = []
+        self._scores: list[say.HeldOutScore] = []
+        self._steps_to_next_fit = math.inf
         # A model that arrives fitted is not traded for one that has seen less.
         self._next_fit = max(FIRST_FIT, min(model.episodes_fitted or 0, capacity))
 
     @property
     def held_out_error(self) -> float:
         """How far off the model was near the end of recent unseen episodes (RMS, reward units)."""
-        return say.held_out_error(self._verdicts)
+        return say.held_out_error(self._scores)
 
-    def learn(
-        self, episode: Episode, predictions: np.ndarray | None, revisable: bool = False
+    def remember(
+        self, episode: Episode, scorer: ReturnModel | None, predictions: np.ndarray
     ) -> None:
         """Take in a finished episode.
 
         Args:
             episode: Its T steps.
-            predictions: (T,) what the model predicted during it, or None if there was no model.
-            revisable: Whether rewards that were paid are rewritten when the model changes.
+            scorer: The version of the model that gave credit in it, if any did.
+            predictions: (T,) what that version predicted.
         """
         try:
             check_episode(episode, *self.spaces)
         except ValueError as error:
             raise ValueError(f"episode {self.episodes_seen}: {error}") from None
         self.episodes_seen += 1
-        if predictions is not None:
-            usual = np.mean([e.rewards[-1] for e in self._buffer.episodes or [episode]])
-            verdict = say.Verdict.of(predictions, episode.rewards, usual)
-            self._verdicts = say.recent([*self._verdicts, verdict])
+        self._steps_to_next_fit -= len(episode)
+        if scorer is not None:
+            latest = self._buffer.episodes[-say.WINDOW :] or [episode]
+            usual = np.mean([each.rewards[-1] for each in latest])
+            score = say.HeldOutScore.of(
+                predictions, episode.rewards, usual, scorer.lag_gain(episode)
+            )
+            self._scores = say.recent([*self._scores, score])
         self._buffer.add(episode)
-        earned = say.earned_say(self._verdicts, revisable)
-        if self.episodes_seen >= self._next_fit:
+
+    def update(self, revisable: bool = False) -> None:
+        """Refit if that is due, and set the model's say.
+
+        Args:
+            revisable: Whether rewards that were paid are rewritten when the model changes.
+        """
+        earned = say.earned_say(self._scores, revisable, self.model.say if self.fits else 0.0)
+        if self.episodes_seen >= self._next_fit or self._steps_to_next_fit <= 0:
             self._refit(earned)
         # A model that arrived fitted keeps its say until there is evidence either way.
-        if self.fits or say.has_both_sides(self._verdicts):
+        if self.fits or say.can_refute(self._scores):
             self.model = copy.copy(self.model)
-            self.model.say = earned
+            self.model.say = earned if self.model.has_credit else 0.0
 
     def save(self, path: FilePath) -> None:
         """Write the model, the remembered episodes and the schedule to one file."""
         state = {
             "model": self._built_in_model().to_state(),
             "episodes": [episode_state(episode) for episode in self._buffer.episodes],
-            "verdicts": np.array(self._verdicts),
+            "scores": np.array(self._scores),
+            "steps_to_next_fit": self._steps_to_next_fit,
             "counts": [self.fits, self.episodes_seen, self._next_fit, self.seed],
         }
         write_file(path, "learner", state)
@@ -108,15 +126,16 @@ class Learner:
             for episode in state["episodes"]:
                 buffer.add(episode_from_state(episode, *self.spaces))
                 check_episode(buffer.episodes[-1], *self.spaces)
-            verdicts = [say.Verdict(*row) for row in state["verdicts"]]
+            scores = [say.HeldOutScore(*row) for row in state["scores"]]
+            self._steps_to_next_fit = state["steps_to_next_fit"]
             self.fits, self.episodes_seen, self._next_fit, self.seed = state["counts"]
-            self.model, self._buffer, self._verdicts = model, buffer, verdicts
+            self.model, self._buffer, self._scores = model, buffer, scores
             self.version += 1
 
         read_file(path, "learner", restore)
 
-    def _built_in_model(self) -> FeatureModel:
-        if not isinstance(self.model, FeatureModel):
+    def _built_in_model(self) -> BuiltInModel:
+        if not isinstance(self.model, BuiltInModel):
             raise TypeError("files hold no code, so only learners of built-in models can be saved")
         return self.model
 
@@ -126,13 +145,14 @@ class Learner:
         remembered = self._buffer.episodes
         if all_equal(np.array([episode.total_reward for episode in remembered])):
             return
-        model = copy.deepcopy(self.model)
         with isolated_torch(self.seed + self.fits):
-            fitted = model.fit(Episodes(remembered, *self.spaces))
-        self.model = fitted if isinstance(fitted, ReturnModel) else model
-        self.model.say = earned
+            self.model = fitted_copy(self.model, Episodes(remembered, *self.spaces))
         self.fits += 1
         self.version += 1
-        self._next_fit = self.episodes_seen + math.ceil(
-            _GROWTH * (1 + self.model.say) * len(remembered)
-        )
+        last_rewards = np.array([score.last_reward for score in self._scores])
+        is_settled = earned == 1 and self.held_out_error < _SETTLED * last_rewards.std()
+        growth = 2 * _GROWTH if is_settled else _GROWTH
+        if earned == 0:
+            growth *= min(self.episodes_seen / len(remembered), _LONGEST_REST)
+        self._next_fit = self.episodes_seen + math.ceil(growth * len(remembered))
+        self._steps_to_next_fit = growth * sum(map(len, remembered))

@@ -14,10 +14,11 @@ import numpy as np
 
 from rudder_gym.arguments import as_seed
 from rudder_gym.episodes import Episode, ended_in_error
-from rudder_gym.models.base import Ledger, ReturnModel, Tracker, settle
+from rudder_gym.models.base import ReturnModel, Tracker
 from rudder_gym.models.catalog import as_model
+from rudder_gym.models.rewards import Ledger, settle
 from rudder_gym.models.storage import FilePath
-from rudder_gym.models.trackers import RewardTracker, step_trackers
+from rudder_gym.models.trackers import RewardTracker, Step, step_trackers
 from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
 from rudder_gym.shaping.rule import LearningHost, Transition
@@ -32,6 +33,7 @@ _OTHER_SCALE = 10.0
 class _Running:
     """An episode under way, with the model version that scores it."""
 
+    model: ReturnModel | None
     tracker: Tracker
     ledger: Ledger
     # Observation, action, reward and prediction of each step; None if it is not to be learned from.
@@ -92,10 +94,13 @@ class Redistribution:
         """The reward to pay for each transition."""
         episodes = [self._running.get(t.slot) or self._start(t.slot) for t in transitions]
         predictions = step_trackers(
-            [episode.tracker for episode in episodes],
-            [(t.observation, t.action, t.reward, t.next_observation) for t in transitions],
+            [episode.tracker for episode in episodes], [Step(*t[1:-1]) for t in transitions]
         )
-        return [self._pay(*step) for step in zip(episodes, transitions, predictions, strict=True)]
+        seen = self.learner.episodes_seen
+        paid = [self._pay(*step) for step in zip(episodes, transitions, predictions, strict=True)]
+        if self.learner.episodes_seen > seen:
+            self.learner.update(revisable=self.listener is not None)
+        return paid
 
     def peek(self, slot: int, observation: Tree, action: Tree, reward: float) -> float:
         """What a step that does not end the episode would be paid. Nothing advances."""
@@ -107,10 +112,11 @@ class Redistribution:
             self._checked_process = True
             _warn_in_subprocess()
         record: list[Any] | None = [] if self.learn else None
-        if self.has_fitted_model:
-            self._running[slot] = _Running(self.model.tracker(), Ledger(self.model.say), record)
+        model = self.model
+        if self.has_fitted_model and model.has_credit:
+            self._running[slot] = _Running(model, model.tracker(), Ledger(model.say), record)
         else:
-            self._running[slot] = _Running(RewardTracker(), Ledger(0.0), record)
+            self._running[slot] = _Running(None, RewardTracker(), Ledger(0.0), record)
         return self._running[slot]
 
     def _pay(self, running: _Running, step: Transition, prediction: float) -> float:
@@ -129,7 +135,7 @@ class Redistribution:
             self.recent_returns.append(running.total)
             self._check_scale(running.total)
             self._learn_from(running, step)
-        return paid + running.ledger.owed * self.preserve_return
+        return paid + running.ledger.remainder if self.preserve_return else paid
 
     def _learn_from(self, running: _Running, last: Transition) -> None:
         if not (self.learn and running.record):
@@ -137,10 +143,7 @@ class Redistribution:
         observations, actions, rewards, predictions = map(list, zip(*running.record, strict=True))
         observations.append(self.thumbnails(last.next_observation))
         episode = Episode(observations, actions, rewards, truncated=not last.terminated)
-        judged = not isinstance(running.tracker, RewardTracker)
-        self.learner.learn(
-            episode, np.array(predictions) if judged else None, revisable=self.listener is not None
-        )
+        self.learner.remember(episode, running.model, np.array(predictions))
         if self.listener:
             paid = settle(
                 np.array(predictions), episode.rewards, running.ledger.say, self.preserve_return

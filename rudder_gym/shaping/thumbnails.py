@@ -7,7 +7,7 @@ from gymnasium import spaces
 from rudder_gym import pictures, trees
 from rudder_gym.features import select_entries
 from rudder_gym.models.base import ReturnModel
-from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.models.encoded import BuiltInModel
 from rudder_gym.trees import Tree
 
 _BLANK = np.zeros((pictures.POOLED_SIDE,) * 2, np.uint8)
@@ -25,7 +25,7 @@ class Thumbnails:
     def __init__(self, model: ReturnModel, space: gym.Space) -> None:
         self.space = space
         self._is_read: dict[trees.Path, bool] = {}
-        if not isinstance(model, FeatureModel) or model.features is not None:
+        if not isinstance(model, BuiltInModel) or model.reads_whole_pictures:
             return
         read = {entry.path for entry in select_entries(space, "observation", model.keys)}
         leaves = dict(trees.leaves(space))

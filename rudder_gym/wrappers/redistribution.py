@@ -17,7 +17,8 @@ class RewardRedistribution(RedistributionHost, RuleWrapper, gym.utils.RecordCons
 
     Args:
         env: A Gymnasium env, or one with the old Gym API such as MineRL's.
-        model: A model, a saved file, or one of "auto", "hopfield", "additive" and "lstm".
+        model: A model, a saved file, or a name: "auto", "sparse", "milestone", "hopfield",
+            "additive" or "lstm".
         learn: Refit the model on finished episodes. The object passed in is never changed.
         preserve_return: Pay on an episode's last step whatever is left of its return.
         max_episodes: How many episodes the learner remembers.

@@ -7,25 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from rudder_gym.models.hopfield.deadline import Deadline
 from rudder_gym.models.hopfield.memory import Memory, Source, equal_rows
 from rudder_gym.models.hopfield.metric import Metric
 from rudder_gym.models.hopfield.milestones import IGNORED, MilestoneHistory
-from rudder_gym.models.hopfield.retrieval import retrieve
 from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.hopfield.values import Steps
-from rudder_gym.models.predictor import EncodedEpisode, Predictor
+from rudder_gym.models.predictor import EncodedEpisode, Predictor, StepBatch
 from rudder_gym.progress import progress
 
 MEMORY = 512
-_LUCK = 2.0  # divided by the number of episodes, it adds to the sparsity
 _ROUNDS = 3
 _VALUE_UPDATES, _ADVANTAGE_UPDATES = 20, 40
-_TRACE_DECAY = 0.7
 _COARSE_STEPS = 2000  # up to this many steps, states are not told apart more finely
-_SPARSITY = 0.002
 _ACTION_WEIGHT, _CLOCK_WEIGHT = 2.0, 0.35
 _MOST_LEVELS, _SAMPLED_LEVELS = 32, 50_000
 # In weighted units, where the kernel is exp(-distance^2):
@@ -67,27 +62,20 @@ class Head:
 
 @dataclass(frozen=True, eq=False)
 class MilestonePredictor(Predictor):
-    """Predicts the reward paid so far, plus the state's value, plus the action's advantage.
-
-    Attributes:
-        unexplained: The share of the returns' variance that retrieval from an episode's final
-            pattern misses, with that episode left out of the memory.
-    """
+    """Predicts the reward paid so far, plus the state's value, plus the action's advantage."""
 
     history: MilestoneHistory
     value: Head
     advantage: Head
     deadline: Deadline | None
-    unexplained: float
 
     def start(self) -> np.ndarray:
         # [steps taken, reward so far, previous action, previous observation, the history's state]
         width = (len(self.history.projection) + len(self.history.action_centre)) // 2
         return np.concatenate([np.zeros(2 + width), self.history.start()])
 
-    def advance(
-        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+        observations, actions, rewards = steps.observations, steps.actions, steps.rewards
         end = 2 + actions.shape[1] + observations.shape[1]
         taken, paid, history = states[:, 0], states[:, 1], states[:, end:].copy()
         arrived = np.concatenate([observations, states[:, 2:end]], axis=1)
@@ -111,7 +99,6 @@ class MilestonePredictor(Predictor):
             "history": self.history.to_state(),
             "heads": heads,
             "deadline": self.deadline and vars(self.deadline),
-            "unexplained": self.unexplained,
         }
 
     @classmethod
@@ -120,7 +107,7 @@ class MilestonePredictor(Predictor):
         value, advantage = (Head(c, w, Memory.from_state(m)) for c, w, m in state["heads"])
         deadline = state["deadline"] and Deadline(**state["deadline"])
         history = MilestoneHistory(**state["history"])
-        return cls(history, value, advantage, deadline, state["unexplained"])
+        return cls(history, value, advantage, deadline)
 
     def _to_come(self, patterns: np.ndarray, actions: np.ndarray, taken: np.ndarray) -> np.ndarray:
         values = self.value(patterns) + self.advantage(np.concatenate([patterns, actions], axis=1))
@@ -133,8 +120,6 @@ def fit_default(
     """Fit on `episodes`, keeping at most `limit` patterns in each memory."""
     found = explain_returns(episodes)
     history, weights, is_fact = MilestoneHistory.build(found, episodes)
-    # Where chance has a part in the return, a feature can fit a few lucky episodes.
-    sparsity = _SPARSITY + found.is_partial * _LUCK / len(episodes)
     patterns, finals = history.patterns(episodes, np.float32)
     deadline = None if found.is_partial else Deadline.find(episodes, finals, is_fact)
     steps = Steps(episodes, deadline.secured(patterns) if deadline else None)
@@ -143,7 +128,7 @@ def fit_default(
     width = episodes[0].observations.shape[1]
     weights[:width] *= [_level_sharpness(column) for column in patterns[:, :width].T]
     weights[is_clock] = IGNORED
-    metric = Metric(weights, sparsity, device)
+    metric = Metric(weights, device)
 
     # More steps can tell finer states apart than the sample that the weights are learned on.
     fineness = float(np.clip((len(patterns) / _COARSE_STEPS) ** 0.25, 1, 2))
@@ -151,10 +136,12 @@ def fit_default(
     def states() -> np.ndarray:
         return equal_rows(_rounded(patterns, weights * fineness))[1]
 
+    # Weights are learned by predicting each episode from the others, which a lone outcome is not.
+    returns = np.array([episode.total_reward for episode in episodes])
+    is_lone = np.count_nonzero(returns != np.median(returns)) == 1
     # Values tell which features matter, and those tell which steps are the same state.
-    for _ in progress(range(_ROUNDS), "fitting Hopfield-RUDDER"):
-        targets = steps.lambda_returns(states(), _TRACE_DECAY)
-        weights = metric.train(patterns, targets, steps.episodes, _VALUE_UPDATES)
+    for _ in progress(range(0 if is_lone else _ROUNDS), "fitting Hopfield-RUDDER"):
+        weights = metric.train(patterns, steps.values(states()), steps.episodes, _VALUE_UPDATES)
     groups = states()
     values = steps.values(groups)
     value = Head.build(patterns, weights, values, steps, limit)
@@ -163,16 +150,14 @@ def fit_default(
     patterns = np.concatenate([patterns, np.concatenate(actions)], axis=1)
     spread = max(1.0, patterns[:, len(weights) :].var(axis=0).sum())
     weights[is_clock] = _CLOCK_WEIGHT  # the right action may still depend on the time
-    first = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
+    weights = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
     # The root keeps the few large advantages from deciding alone what counts as similar.
     targets = np.sign(advantages) * np.sqrt(np.abs(advantages))
-    weights = Metric(first, _SPARSITY, device).train(
-        patterns, targets, steps.episodes, _ADVANTAGE_UPDATES
-    )
+    if not is_lone:
+        metric = Metric(weights, device)
+        weights = metric.train(patterns, targets, steps.episodes, _ADVANTAGE_UPDATES)
     advantage = Head.build(patterns, weights, advantages, steps, limit)
-    return MilestonePredictor(
-        history, value, advantage, deadline, _unexplained(value.queries(finals), episodes)
-    )
+    return MilestonePredictor(history, value, advantage, deadline)
 
 
 def _level_sharpness(column: np.ndarray) -> float:
@@ -184,10 +169,3 @@ def _level_sharpness(column: np.ndarray) -> float:
 def _rounded(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     scaled = patterns * weights.astype(np.float32)
     return np.rint(scaled, out=scaled)
-
-
-def _unexplained(finals: np.ndarray, episodes: Sequence[EncodedEpisode]) -> float:
-    returns = torch.tensor([episode.total_reward for episode in episodes], dtype=torch.float64)
-    keys, owners = torch.from_numpy(finals), torch.arange(len(episodes))
-    errors = retrieve(keys, keys, returns, owners, owners) - returns
-    return float(errors.square().mean() / returns.var(correction=0))

@@ -8,6 +8,7 @@ from rudder_gym.models.hopfield.retrieval import retrieve
 _QUERIES, _STORED = 128, 512
 _LEARNING_RATE = 0.15
 _LARGEST_WEIGHT = 3.5
+_SPARSITY = 0.002  # how strongly weights are pulled to 0
 
 
 class Metric:
@@ -15,12 +16,11 @@ class Metric:
 
     Args:
         weights: (P,) positive weights to start from.
-        sparsity: How strongly weights are pulled to 0.
         device: The torch device to train on.
     """
 
-    def __init__(self, weights: np.ndarray, sparsity: float, device: str) -> None:
-        self._sparsity, self._device = sparsity, device
+    def __init__(self, weights: np.ndarray, device: str) -> None:
+        self._device = device
         self._logs = torch.tensor(np.log(weights), dtype=torch.float32, device=device)
         self._ceiling = self._logs.clamp(min=np.log(_LARGEST_WEIGHT))
         self._optimizer = torch.optim.Adam(
@@ -45,7 +45,7 @@ class Metric:
             )
             error = (found - wanted[asked]).square().mean()
             self._optimizer.zero_grad()
-            ((error + 1e-3).log() + self._sparsity * weights.log1p().sum()).backward()
+            ((error + 1e-3).log() + _SPARSITY * weights.log1p().sum()).backward()
             self._optimizer.step()
             self._logs.detach().clamp_(max=self._ceiling)
             visited.append(self._logs.detach().clone())

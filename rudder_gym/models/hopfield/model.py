@@ -11,7 +11,7 @@ from rudder_gym.models.history import HISTORIES
 from rudder_gym.models.hopfield.default import MEMORY, MilestonePredictor, fit_default
 from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.hopfield.paper import MAPPINGS, PaperPredictor, Protocol, Trainer
-from rudder_gym.models.predictor import EncodedEpisode, Predictor
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
 
 MILESTONES = "milestones"
 
@@ -88,7 +88,7 @@ class HopfieldModel(FeatureModel):
         count = whole_number("count", count, 1)
         return self._predictor().sources(self._encode(episode), int(step), count)
 
-    def _train(self, episodes: list[EncodedEpisode]) -> Predictor:
+    def _train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         if self.history == MILESTONES:
             return fit_default(episodes, self.device, None if self.exact else MEMORY)
         protocol, _, memory = PRESETS[self.preset or "quick"]

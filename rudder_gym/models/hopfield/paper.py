@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from rudder_gym.models.history import History, signed_columns
 from rudder_gym.models.hopfield.memory import Memory, Source
 from rudder_gym.models.hopfield.retrieval import retrieval_error, retrieve
-from rudder_gym.models.predictor import EncodedEpisode, Predictor
+from rudder_gym.models.predictor import EncodedEpisode, Predictor, StepBatch
 from rudder_gym.models.recurrent import (
     FrozenNetwork,
     episode_features,
@@ -101,10 +101,8 @@ class PaperPredictor(Predictor):
     def start(self) -> np.ndarray:
         return self.frozen.start()
 
-    def advance(
-        self, states: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        states, queries = self.frozen.advance(states, observations, actions)
+    def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+        states, queries = self.frozen.advance(states, steps.observations, steps.actions)
         return states, self.memory.retrieve(queries)
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:

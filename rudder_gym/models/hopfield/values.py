@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rudder_gym.models.hopfield.memory import equal_rows
 from rudder_gym.models.predictor import EncodedEpisode
 
 _MAX_SWEEPS = 400
@@ -20,7 +21,8 @@ class Steps:
         episodes: The episodes.
         secured: (N,) what each step would be paid if time ran out there. With it, time-outs are
             taken to strike any step alike. Without, early states are never seen to end, and what
-            every episode gets in the end seems worth nothing to get sooner.
+            every episode gets in the end seems worth nothing to get sooner. With it, too, the
+            actions tried in a state count alike, so that values show the task and not a habit.
 
     Attributes:
         episodes: (N,) the episode of each step.
@@ -40,6 +42,8 @@ class Steps:
         self._counted = ~self._timed_out | (secured is None)
         self._hazard = 1 - self._counted.mean()
         self._secured = 0.0 if secured is None else secured
+        actions = np.concatenate([episode.actions for episode in episodes], dtype=np.float32)
+        self._choices = None if secured is None else equal_rows(actions)[1]
 
     def always_rising(self, patterns: np.ndarray) -> np.ndarray:
         """Which columns of `patterns` (N, P) grow on every step of every episode."""
@@ -52,18 +56,19 @@ class Steps:
         This solves the Bellman equation on the observed moves between groups. A step that is alone
         in its group gets its own episode's outcome.
         """
-        size, visits = groups.max() + 1, np.bincount(groups)
-        moves, counts = np.unique(
-            (groups * size + np.roll(groups, -1))[~self.last], return_counts=True
+        size, visits, weights = groups.max() + 1, np.bincount(groups), self._weights(groups)
+        moves, move = np.unique(
+            (groups * size + np.roll(groups, -1))[~self.last], return_inverse=True
         )
+        counts = np.bincount(move, weights[~self.last])
         origin, goal = np.divmod(moves, size)
         # Staying put is solved exactly, so long waits need no more sweeps than short ones.
         stays = origin == goal
-        departures = np.bincount(groups, self._counted + self._hazard) - np.bincount(
-            origin[stays], counts[stays], size
-        )
+        departures = np.bincount(groups, weights * (self._counted + self._hazard))
+        departures -= np.bincount(origin[stays], counts[stays], size)
         origin, goal, counts = origin[~stays], goal[~stays], counts[~stays]
-        rewards = np.bincount(groups, self._counted * self._rewards + self._hazard * self._secured)
+        paid = self._counted * self._rewards + self._hazard * self._secured
+        rewards = np.bincount(groups, weights * paid)
         values = np.bincount(groups, self._to_come) / visits
         tolerance = 1e-5 * np.ptp(self._to_come)
         for sweep in range(_MAX_SWEEPS):
@@ -73,27 +78,20 @@ class Steps:
                 break
         return values[groups]
 
-    def lambda_returns(self, groups: np.ndarray, decay: float) -> np.ndarray:
-        """The TD(`decay`) target of each step. The trace fades only when the group changes."""
-        values, span = self.values(groups), 1
-        errors, carried = (
-            self._errors(values),
-            np.where(groups == np.roll(groups, -1), 1, decay) * ~self.last,
-        )
-        while carried.max() > 1e-3:
-            errors = errors + carried * np.roll(errors, -span)
-            carried, span = carried * np.roll(carried, -span), 2 * span
-        return values + errors
-
     def advantages(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """How much better than its value each step turned out."""
         # A time limit that the pattern does not show is not the last action's doing.
         foreseen = (np.bincount(groups, self.last) / np.bincount(groups))[groups]
-        return self._errors(values) * np.where(self._timed_out, foreseen, 1)
-
-    def _errors(self, values: np.ndarray) -> np.ndarray:
         following = np.where(self.last, 0, np.roll(values, -1))
-        return self._counted * (self._rewards + following - values)
+        errors = self._counted * (self._rewards + following - values)
+        return errors * np.where(self._timed_out, foreseen, 1)
+
+    def _weights(self, groups: np.ndarray) -> np.ndarray:
+        """(N,) with which each action tried in a state counts alike, however often it was."""
+        if self._choices is None:
+            return np.ones(len(groups))
+        _, pair, counts = np.unique(groups * len(groups) + self._choices, False, True, True)
+        return 1 / counts[pair]
 
 
 def linear_value(episodes: Sequence[EncodedEpisode], sample: np.ndarray) -> np.ndarray:

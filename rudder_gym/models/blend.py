@@ -1,0 +1,141 @@
+"""The auto model's fit: fitted candidates, weighted, on top of the rewards that come on time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.episodes import Episode
+from rudder_gym.models.base import ReturnModel
+from rudder_gym.models.fit import Bound
+from rudder_gym.models.timing import AT_THE_END, IN_LUMPS, ON_TIME, Timing, pieces
+from rudder_gym.models.trackers import BatchedTracker, Step, step_trackers
+from rudder_gym.models.weighing import Weighing
+
+_KINDS = {
+    AT_THE_END: "All reward comes on the last step.",
+    IN_LUMPS: "Each reward is the sum of the steps since the one before.",
+    ON_TIME: "Rewards that come on time stay where they are.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Predicts the rewards paid so far, plus credit for what the env has yet to pay.
+
+    Attributes:
+        timing: When the env pays.
+        weighing: The members' weights, and every candidate's error.
+        members: The fitted candidates that have weight, by name. They explain the late reward.
+        bound: On the members' credit.
+    """
+
+    timing: Timing
+    weighing: Weighing
+    members: dict[str, ReturnModel]
+    bound: Bound
+
+    @property
+    def has_credit(self) -> bool:
+        """Whether any reward is moved."""
+        return bool(self.members or self.timing.lags)
+
+    def tracker(self) -> BlendTracker:
+        """Start following a new episode."""
+        return BlendTracker(self)
+
+    def predict(self, episode: Episode) -> np.ndarray:
+        """What a tracker would return on each step, shape (T,)."""
+        paid = np.cumsum(episode.rewards)
+        if not self.has_credit:
+            return paid
+        if self.timing.kind == AT_THE_END:
+            return self._late_credit(episode)
+        parts = pieces(episode) if self.timing.kind == IN_LUMPS else [episode]
+        unpaid = np.concatenate([np.append(self._late_credit(part)[:-1], 0) for part in parts])
+        if self.timing.lags:
+            unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
+        return paid + unpaid
+
+    def describe(self) -> list[str]:
+        """What the fit found, as lines of text."""
+        lines = [_KINDS[self.timing.kind]]
+        if self.timing.lags:
+            lines += self.timing.lags.describe()
+        for name, member in self.members.items():
+            lines.append(
+                f"{self.weighing.weights[name]:.0%} of the late credit: {member.describe()}"
+            )
+        return lines
+
+    def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        """Raise a ValueError if a space lacks an entry that a part of the blend reads."""
+        for part in (*self.members.values(), self.timing.lags):
+            if part:
+                part.check_spaces(observation_space, action_space)
+
+    def to_state(self) -> dict[str, Any]:
+        """The fit as plain values and arrays. Its members must be built-in models."""
+        members: dict[str, Any] = self.members
+        return {
+            "timing": self.timing._replace(lags=self.timing.lags and self.timing.lags.to_state()),  # type: ignore[arg-type]
+            "weighing": self.weighing,
+            "members": {name: member.to_state() for name, member in members.items()},
+            "bound": self.bound,
+        }
+
+    def _late_credit(self, episode: Episode) -> np.ndarray:
+        unpaid, credit = episode.with_rewards(np.zeros(len(episode))), np.zeros(len(episode))
+        for name, member in self.members.items():
+            credit += self.weighing.weights[name] * member.predict(unpaid)
+        return self.bound(credit, np.arange(1, len(episode) + 1))
+
+
+class BlendTracker(BatchedTracker):
+    """Follows one episode with the trackers of a blend's parts.
+
+    Told nothing of the end flags, it takes an episode to end where all that it was fitted on did.
+    """
+
+    def __init__(self, fit: Blend) -> None:
+        self.fit: Blend = fit
+        self.state = np.zeros(3)  # reward so far, steps taken, and steps since the members began
+        self._members = [member.tracker() for member in fit.members.values()]
+        self._lags: Any = fit.timing.lags and fit.timing.lags.tracker()
+
+    def step_all(
+        self, trackers: Sequence[BlendTracker], steps: Sequence[Step], peek: bool
+    ) -> np.ndarray:
+        fit, rewards = self.fit, np.array([step.reward for step in steps], np.float64)
+        states = np.array([tracker.state for tracker in trackers])
+        states[:, 0] += rewards
+        states[:, 1:] += 1
+        unpaid = [step._replace(reward=0.0) if step.reward else step for step in steps]
+        credit = np.zeros(len(steps))
+        for index, name in enumerate(fit.members):
+            members = [tracker._members[index] for tracker in trackers]
+            credit += fit.weighing.weights[name] * np.array(step_trackers(members, unpaid, peek))
+        credit = fit.bound(credit, states[:, 2])
+        if fit.timing.lags:
+            credit += step_trackers([tracker._lags for tracker in trackers], unpaid, peek)
+        if not peek:
+            for tracker, state in zip(trackers, states, strict=True):
+                tracker.state = state
+        if fit.timing.kind == AT_THE_END and fit.has_credit:
+            return credit
+        for row, (tracker, step) in enumerate(() if peek else zip(trackers, steps, strict=True)):
+            if fit.timing.kind == IN_LUMPS and step.reward:
+                credit[row] = tracker.state[2] = 0
+                tracker._members = [member.tracker() for member in fit.members.values()]
+            is_unknown = step.terminated is None and step.truncated is None
+            if (
+                step.terminated
+                or step.truncated
+                or (is_unknown and states[row, 1] == fit.timing.horizon)
+            ):
+                credit[row] = 0
+        return states[:, 0] + credit

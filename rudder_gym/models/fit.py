@@ -1,0 +1,144 @@
+"""A predictor at work on an env's own observations: encoding, batching and the bound on credit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym import trees
+from rudder_gym.episodes import Episode
+from rudder_gym.features import Encoder, FeatureFunction
+from rudder_gym.models.dynamics import Dynamics
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
+from rudder_gym.models.trackers import BatchedTracker, Step
+
+HEADROOM = 3.0
+"""Credit may reach this many times the largest return seen, since agents improve between fits."""
+
+
+class Bound(NamedTuple):
+    """Keeps predictions within `limit` of 0. Past the `longest` episode seen, it grows in step."""
+
+    limit: float
+    longest: int
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode | EncodedEpisode]) -> Bound:
+        """The bound that `episodes` set."""
+        largest = max(np.abs(np.cumsum(episode.rewards[::-1])).max() for episode in episodes)
+        return cls(HEADROOM * float(largest), max(map(len, episodes)))
+
+    def __call__(self, predictions: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        """Clip `predictions` (N,), made after `taken` (N,) steps."""
+        limit = self.limit * np.maximum(taken / self.longest, 1)
+        return np.minimum(np.maximum(predictions, -limit), limit)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A predictor with the encoders whose vectors it was fitted on."""
+
+    encoders: Encoders
+    predictor: Predictor
+    bound: Bound
+    dynamics: Dynamics | None = None
+
+    @classmethod
+    def of(cls, encoders: Encoders, predictor: Predictor, episodes: list[EncodedEpisode]) -> Fit:
+        """The fit of a `predictor` that was trained on `episodes`."""
+        dynamics = Dynamics.fit(episodes) if predictor.reads_next_observation else None
+        return cls(encoders, predictor, Bound.of(episodes), dynamics)
+
+    def tracker(self) -> FitTracker:
+        """Start following a new episode."""
+        return FitTracker(self)
+
+    def encode(self, episode: Episode) -> EncodedEpisode:
+        """`episode` as the predictor sees it."""
+        return EncodedEpisode.of(episode, *self.encoders)
+
+    def predict(self, episode: Episode) -> np.ndarray:
+        """What a tracker would return on each step, shape (T,)."""
+        predictions = self.predictor.predict(self.encode(episode))
+        return self.bound(predictions, np.arange(1, len(episode) + 1))
+
+    def describe(self) -> list[str]:
+        """What the fit found, as lines of text."""
+        return self.predictor.describe(self.encoders)
+
+    def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        """Raise a ValueError if a space lacks an entry that the encoders read."""
+        self.encoders.observation.check(observation_space)
+        self.encoders.action.check(action_space)
+
+    def to_state(self) -> dict[str, Any]:
+        """The fit as plain values and arrays."""
+        return {
+            "observation": self.encoders.observation.to_state(),
+            "action": self.encoders.action.to_state(),
+            "predictor": self.predictor.to_state(),
+            "bound": self.bound,
+            "dynamics": self.dynamics and self.dynamics.to_state(),
+        }
+
+    @classmethod
+    def from_state(
+        cls,
+        state: dict[str, Any],
+        features: FeatureFunction | None,
+        load_predictor: Callable[[dict[str, Any]], Predictor],
+    ) -> Fit:
+        """The inverse of `to_state`."""
+        encoders = Encoders(
+            Encoder.from_state(state["observation"], features), Encoder.from_state(state["action"])
+        )
+        dynamics = state["dynamics"] and Dynamics(**state["dynamics"])
+        return cls(encoders, load_predictor(state["predictor"]), Bound(*state["bound"]), dynamics)
+
+
+class FitTracker(BatchedTracker):
+    """Follows one episode with one fit, which a later fit of the model does not change.
+
+    A step without its next observation is scored on a guess, and taken for good on the next call.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit: Fit = fit
+        self.state = fit.predictor.start()
+        self._taken = 0
+        self._guessed: StepBatch | None = None
+
+    def step_all(
+        self, trackers: Sequence[FitTracker], steps: Sequence[Step], peek: bool
+    ) -> np.ndarray:
+        batch, guessed = self._encode(steps)
+        states = np.array([tracker.state for tracker in trackers])
+        for row, tracker in enumerate(trackers):
+            if tracker._guessed is not None:
+                here = slice(row, row + 1)
+                shown = tracker._guessed._replace(next_observations=batch.observations[here])
+                states[here] = self.fit.predictor.advance(states[here], shown)[0]
+        after, predictions = self.fit.predictor.advance(states, batch)
+        taken = np.array([tracker._taken + 1 for tracker in trackers])
+        for row, tracker in enumerate(() if peek else trackers):
+            tracker._taken += 1
+            tracker._guessed = batch.rows([row]) if guessed else None
+            tracker.state = states[row] if guessed else after[row]
+        return self.fit.bound(predictions, taken)
+
+    def _encode(self, steps: Sequence[Step]) -> tuple[StepBatch, bool]:
+        """The batch, and whether its next observations are guesses."""
+        observations, actions, rewards, following, terminated, truncated = zip(*steps, strict=True)
+        (observe, act), count = self.fit.encoders, len(steps)
+        is_read = self.fit.predictor.reads_next_observation
+        guessed = is_read and any(each is None for each in following)
+        seen = observe(trees.stack(observations + (following if is_read and not guessed else ())))
+        now, then, chosen = seen[:count], seen[-count:], act(trees.stack(actions))
+        if guessed and self.fit.dynamics:
+            then = self.fit.dynamics(now, chosen)
+        ends = np.array([terminated, truncated], bool)
+        return StepBatch(now, chosen, np.array(rewards, np.float64), then, *ends), guessed

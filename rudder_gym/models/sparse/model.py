@@ -1,0 +1,103 @@
+"""The public sparse model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rudder_gym.models.encoded import FeatureModel
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
+from rudder_gym.models.sparse import terms as tables
+from rudder_gym.models.sparse.search import explain_returns
+from rudder_gym.models.sparse.step_features import StepFeatures
+
+_MOST_EPISODES = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A weighted sum of `terms` (M, 5), with `weights` (M,)."""
+
+    features: StepFeatures
+    terms: np.ndarray
+    weights: np.ndarray
+
+    def values(self, rows: np.ndarray) -> np.ndarray:
+        """What each weighted term pays on steps with the features `rows`: (N, K) -> (N, M)."""
+        return tables.step_values(self.terms, self.features, rows) * self.weights
+
+    def lines(self) -> list[str]:
+        """Each weighted term as text."""
+        return [
+            f"{weight:+12.4g} * {tables.name(term, self.features)}".removesuffix(" * 1")
+            for term, weight in zip(self.terms, self.weights, strict=True)
+        ]
+
+    def to_state(self) -> dict[str, Any]:
+        """The formula as plain values and arrays."""
+        return {"features": self.features.to_state(), "terms": self.terms, "weights": self.weights}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Formula:
+        """The inverse of `to_state`."""
+        return cls(StepFeatures.from_state(state["features"]), state["terms"], state["weights"])
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePredictor(Predictor):
+    """Predicts the running sum of a formula."""
+
+    reads_next_observation = True
+    formula: Formula
+
+    def start(self) -> np.ndarray:
+        return np.append(0.0, self.formula.features.start())
+
+    def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+        memories, rows = self.formula.features.advance(states[:, 1:], steps)
+        totals = states[:, 0] + self.formula.values(rows).sum(axis=1)
+        return np.concatenate([totals[:, None], memories], axis=1), totals
+
+    def predict(self, episode: EncodedEpisode) -> np.ndarray:
+        rows = self.formula.features.of(episode.steps(), np.arange(len(episode)))
+        return np.cumsum(self.formula.values(rows).sum(axis=1))
+
+    def describe(self, encoders: Encoders) -> list[str]:
+        return ["Each step earns", *self.formula.lines()]
+
+    def to_state(self) -> dict[str, Any]:
+        return self.formula.to_state()
+
+
+class SparseModel(FeatureModel):
+    """Fits the return as a short formula of each step, and pays it on that step.
+
+    A term is a product of up to three features of the step, or a function of the final
+    observation, which is paid as it changes. `describe()` prints the formula. Like every built-in
+    model, it takes `keys`, `features`, `seed` and `device`.
+
+    Example:
+        >>> import gymnasium as gym, rudder_gym as rg
+        >>> episodes = rg.collect(rg.DelayedReward(gym.make("CartPole-v1")), 32)
+        >>> print(rg.SparseModel().fit(episodes).describe())
+        SparseModel(fitted on 32 episodes, say 1.00)
+        Each step earns
+                  +1
+    """
+
+    name = "sparse"
+
+    def _train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
+        if len(episodes) > _MOST_EPISODES:  # from the lowest return to the highest
+            ranked = sorted(episodes, key=lambda episode: episode.total_reward)
+            episodes = [
+                ranked[i] for i in np.linspace(0, len(ranked) - 1, _MOST_EPISODES, dtype=int)
+            ]
+        features = StepFeatures.fit(episodes, encoders, history=True)
+        terms, weights, _ = explain_returns(episodes, features)
+        return SparsePredictor(Formula(features, terms, weights))
+
+    def _load_predictor(self, state: dict[str, Any]) -> Predictor:
+        return SparsePredictor(Formula.from_state(state))

@@ -1,0 +1,66 @@
+"""Encoded observations and actions, back in the env's own units and under its own names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rudder_gym.features import Encoder
+
+MOST_READINGS = 128
+_FAR_FROM_ZERO = 4.0
+"""A reading this many of its own ranges away from 0 is centred, or all its products look alike."""
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """R numbers that are linear in an encoded vector. Formulas are short in these units.
+
+    Attributes:
+        weights: (D, R).
+        shift: (R,).
+        names: One for each reading.
+        signed: (R,) whether it takes both signs.
+        graded: (R,) whether it takes more than two values.
+    """
+
+    weights: np.ndarray
+    shift: np.ndarray
+    names: list[str]
+    signed: np.ndarray
+    graded: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, encoder: Encoder, encoded: Sequence[np.ndarray], relevance: np.ndarray | None
+    ) -> Readings:
+        """A reading for each column, and one for the number of each category.
+
+        Args:
+            encoder: What made `encoded`.
+            encoded: An (N, D) array for each episode.
+            relevance: (D,) decides which columns are kept, if there are too many.
+        """
+        order = np.arange(encoder.width) if relevance is None else np.argsort(-relevance)
+        kept = np.sort(order[:MOST_READINGS])
+        spread = 1 / np.where(encoder.factor, encoder.factor, np.inf)[kept]
+        shift, names = encoder.offset[kept].copy(), [encoder.names[column] for column in kept]
+        for row in np.flatnonzero(np.abs(shift) > _FAR_FROM_ZERO * spread):
+            names[row], shift[row] = f"({names[row]} {-shift[row]:+.6g})", 0
+        weights = np.zeros((encoder.width, len(kept)))
+        weights[kept, np.arange(len(kept))] = spread
+        numbers = dict(list(encoder.category_numbers().items())[:MOST_READINGS])
+        weights = np.column_stack([weights, *numbers.values()])
+        shift = np.append(shift, np.zeros(len(numbers)))
+        sample = np.concatenate([each[:: 1 + len(each) // 32] for each in encoded[-64:]])
+        values = sample @ weights + shift
+        low, high = values.min(axis=0), values.max(axis=0)
+        graded = ((values > low) & (values < high)).any(axis=0)
+        signed = graded & (np.minimum(-low, high) > 1e-3 * (high - low))
+        return cls(weights, shift, [*names, *numbers], signed, graded)
+
+    def __call__(self, encoded: np.ndarray) -> np.ndarray:
+        """(N, D) -> (N, R)."""
+        return encoded @ self.weights + self.shift

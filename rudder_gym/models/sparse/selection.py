@@ -1,0 +1,161 @@
+"""Picks the few columns of a wide matrix that explain a target.
+
+A set of columns scores the likelihood that it gains, less the cost of naming them, both in nats.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+EXACT = 1e-6
+"""The unexplained share of variance that counts as none. It bounds an exact fit's likelihood."""
+
+_COLLINEAR = 2e-5  # of a column's variance: less than this is float32 rounding
+_MOST_COLUMNS = 32
+_ROWS_PER_COLUMN = 3
+_LOOK_AHEAD = 6  # columns that are tried past the best score, as some only pay off together
+_ROUNDS = 4
+
+
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """`columns` (N, P) centred and of length 1, in float32. Constant ones become 0."""
+    means = columns.mean(axis=0)
+    centred = columns - means
+    lengths = np.sqrt(np.einsum("np,np->p", centred, centred))
+    varies = lengths > 1e-6 * np.abs(means) * np.sqrt(len(columns))
+    centred *= varies / np.where(varies, lengths, 1)
+    return centred.astype(np.float32)
+
+
+class Selection:
+    """Orthogonal least squares, with pruning and swaps. An intercept is always fitted.
+
+    Args:
+        target: (N,), not constant.
+
+    Attributes:
+        chosen: Indices of the chosen columns, counted in the order in which they were offered.
+    """
+
+    def __init__(self, target: np.ndarray) -> None:
+        self._target = target - target.mean()
+        self._target /= np.linalg.norm(self._target)
+        self._columns = np.zeros((0, len(target)), np.float32)  # one in each row
+        self._costs = np.zeros(0)
+        self.chosen: list[int] = []
+
+    @property
+    def unexplained(self) -> float:
+        """The share of the target's variance that the chosen columns leave."""
+        residual = self._residual(self._basis(self.chosen))
+        return float(residual @ residual)
+
+    def offer(self, columns: np.ndarray, costs: np.ndarray) -> None:
+        """Add candidate `columns` (N, P) with their `costs` (P,), and choose again."""
+        self._columns = np.concatenate([self._columns, standardised(columns).T])
+        self._costs = np.append(self._costs, costs)
+        for _ in range(_ROUNDS):
+            found = self._swapped(self._pruned(self._grown(self.chosen)))
+            if self._score(found) <= self._score(self.chosen) + 1e-6:
+                break
+            self.chosen = found
+
+    def equivalents(self, position: int, slack: float, count: int) -> np.ndarray:
+        """The cheapest `count` columns that fit within `slack` nats as well as a chosen one."""
+        likelihoods = self._replacements(self.chosen)[position]
+        good = np.flatnonzero(likelihoods >= likelihoods[self.chosen[position]] - slack)
+        good = good[np.argsort(self._costs[good], kind="stable")[:count]]
+        others = [*self.chosen[:position], *self.chosen[position + 1 :]]
+        # A column that adds little is also matched by one that adds nothing to the others.
+        return good[[self._score([*others, column]) > -np.inf for column in good]]
+
+    def _likelihood(self, unexplained: np.ndarray | float, count: int) -> np.ndarray:
+        return -(len(self._target) - 1 - count) / 2 * np.log(np.maximum(unexplained, EXACT))
+
+    def _score(self, chosen: Sequence[int]) -> float:
+        basis, triangle = np.linalg.qr(self._columns[list(chosen)].T.astype(np.float64))
+        if (np.diag(triangle) ** 2 < _COLLINEAR / 2).any():
+            return -np.inf
+        residual = self._residual(basis.T)
+        likelihood = self._likelihood(residual @ residual, len(chosen))
+        return float(likelihood - self._costs[list(chosen)].sum())
+
+    def _basis(self, chosen: Sequence[int]) -> np.ndarray:
+        return np.linalg.qr(self._columns[list(chosen)].T.astype(np.float64))[0].T
+
+    def _residual(self, basis: np.ndarray) -> np.ndarray:
+        return self._target - (basis @ self._target) @ basis
+
+    def _along(self, directions: np.ndarray) -> np.ndarray:
+        return (self._columns @ directions.T.astype(np.float32)).T.astype(np.float64)
+
+    def _grown(self, start: Sequence[int]) -> list[int]:
+        chosen, basis = list(start), self._basis(start)
+        residual = self._residual(basis)
+        free, fit = 1 - (self._along(basis) ** 2).sum(axis=0), self._along(residual)
+        best, idle = self._score(chosen), 0
+        most = min(_MOST_COLUMNS, max(1, len(residual) // _ROWS_PER_COLUMN))
+        while len(chosen) < most and idle < _LOOK_AHEAD and (left := residual @ residual) > EXACT:
+            gains = fit**2 / np.maximum(free, _COLLINEAR) * (free > _COLLINEAR)
+            scores = self._likelihood(left - gains, len(chosen) + 1) - self._costs
+            pick = int(np.argmax(np.where(gains > 0, scores, -np.inf)))
+            if not gains[pick] > 0:
+                break
+            direction = self._columns[pick] - (basis @ self._columns[pick]) @ basis
+            if direction @ direction < _COLLINEAR:  # rounding had hidden it
+                free[pick] = 0
+                continue
+            score = scores[pick] - self._costs[chosen].sum()
+            best, idle = max(best, score), 0 if score > best else idle + 1
+            chosen.append(pick)
+            direction /= np.linalg.norm(direction)
+            basis = np.vstack([basis, direction])
+            residual = residual - direction * (direction @ residual)
+            along, fit = self._along(np.array([direction, residual]))
+            free = free - along**2
+        return chosen
+
+    def _pruned(self, start: Sequence[int]) -> list[int]:
+        """The best of the sets that are left as the least useful column goes, one at a time."""
+        chosen, best, best_score = list(start), [], 0.0
+        columns = self._columns[chosen].astype(np.float64)
+        inverse, fit = np.linalg.inv(columns @ columns.T), columns @ self._target
+        while chosen:
+            weights, costs = inverse @ fit, self._costs[chosen]
+            left = 1 - weights @ fit
+            if (score := float(self._likelihood(left, len(chosen)) - costs.sum())) > best_score:
+                best, best_score = list(chosen), score
+            without = self._likelihood(left + weights**2 / np.diag(inverse), len(chosen) - 1)
+            kept = np.arange(len(chosen)) != (worst := int(np.argmax(without + costs)))
+            inverse = inverse - np.outer(inverse[worst], inverse[worst]) / inverse[worst, worst]
+            inverse, fit = inverse[np.ix_(kept, kept)], fit[kept]
+            del chosen[worst]
+        return best
+
+    def _swapped(self, start: Sequence[int]) -> list[int]:
+        """`start`, with columns replaced one by one for as long as that raises the score."""
+        chosen = list(start)
+        for _ in start:
+            scores = self._replacements(chosen) - self._costs + self._costs[chosen, None]
+            position, pick = np.unravel_index(scores.argmax(), scores.shape)
+            trial = [*chosen[:position], int(pick), *chosen[position + 1 :]]
+            if self._score(trial) <= self._score(chosen) + 1e-6:
+                break
+            chosen = trial
+        return chosen
+
+    def _replacements(self, chosen: Sequence[int]) -> np.ndarray:
+        """The likelihood with each chosen column replaced by each candidate: (K, P)."""
+        basis, triangle = np.linalg.qr(self._columns[list(chosen)].T.astype(np.float64))
+        residual = self._residual(basis.T)
+        # In the basis, the direction that each chosen column adds to all the others.
+        own = np.linalg.inv(triangle)
+        own /= np.linalg.norm(own, axis=1, keepdims=True)
+        along = self._along(np.vstack([basis.T, residual]))
+        overlap, lost = own @ along[:-1], (own @ (self._target @ basis))[:, None]
+        free = 1 - (along[:-1] ** 2).sum(axis=0) + overlap**2
+        gains = (along[-1] + lost * overlap) ** 2 / np.maximum(free, _COLLINEAR)
+        left = residual @ residual + lost**2 - gains * (free > _COLLINEAR)
+        return self._likelihood(left, len(chosen))

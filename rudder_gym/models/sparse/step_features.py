@@ -1,0 +1,175 @@
+"""The named numbers that describe a step, of which terms are made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, StepBatch
+from rudder_gym.models.sparse.readings import MOST_READINGS, Readings
+
+MEMORY = 4
+"""How many earlier observations and actions a step's features hold."""
+
+# Each group of features: how it is written, and the nats that it costs to name the group.
+# Rewards most often depend on the action and on what the agent saw.
+_GROUPS = {
+    "one": ("{}", 0.0),
+    "first": ("{}", 3.0),
+    "terminated": ("{}", 3.0),
+    "action": ("{}", 0.7),
+    "action size": ("|{}|", 2.5),
+    "observation": ("{}", 1.2),
+    "observation size": ("|{}|", 2.5),
+    "next": ("next({})", 2.0),
+    "next size": ("|next({})|", 3.0),
+    "change": ("change({})", 2.5),
+    "direction": ("sign(change({}))", 3.0),
+    "rise": ("rises({})", 3.0),
+    "initial": ("initial({})", 3.0),
+    **{
+        f"{kind} {lag}": (f"earlier({{}}, {lag})", 3.5)
+        for lag in range(1, MEMORY + 1)
+        for kind in ("observation", "action")
+    },
+}
+ONE, FIRST, TERMINATED = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class StepFeatures:
+    """Turns steps into rows of K features. Without `history`, a row tells of its own step alone."""
+
+    observation: Readings
+    action: Readings
+    history: bool
+
+    @classmethod
+    def fit(
+        cls, episodes: Sequence[EncodedEpisode], encoders: Encoders, history: bool
+    ) -> StepFeatures:
+        """The features of `episodes`, which `encoders` made."""
+        returns = np.array([episode.total_reward for episode in episodes])
+        observation, action = (
+            Readings.fit(encoder, arrays, _relevance(arrays, returns))
+            for encoder, arrays in (
+                (encoders.observation, [episode.observations for episode in episodes]),
+                (encoders.action, [episode.actions for episode in episodes]),
+            )
+        )
+        return cls(observation, action, history)
+
+    @cached_property
+    def groups(self) -> dict[str, np.ndarray]:
+        """The columns of each group."""
+        edges = np.cumsum([0, *map(len, self._members.values())])
+        return {group: np.arange(*edges[i : i + 2]) for i, group in enumerate(self._members)}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each feature's name."""
+        return [_GROUPS[g][0].format(name) for g, names in self._members.items() for name in names]
+
+    @cached_property
+    def costs(self) -> np.ndarray:
+        """(K,) the nats that it takes to name each feature."""
+        sizes = [(group, len(names)) for group, names in self._members.items()]
+        return np.array([_GROUPS[g][1] + np.log(size) for g, size in sizes for _ in range(size)])
+
+    @cached_property
+    def following(self) -> np.ndarray:
+        """(K,) for a feature of the observation, the same one of the next observation."""
+        columns, groups = np.arange(len(self.costs)), self.groups
+        columns[groups["observation"]] = groups["next"]
+        columns[groups["observation size"]] = groups["next size"]
+        return columns
+
+    @property
+    def own_width(self) -> int:
+        """How many of the features, from the first on, need no earlier step."""
+        return int(self.groups["initial"][0]) if self.history else len(self.costs)
+
+    def columns(self, *groups: str) -> np.ndarray:
+        """The columns of `groups`."""
+        return np.concatenate([self.groups[group] for group in groups])
+
+    def start(self) -> np.ndarray:
+        """What a running episode remembers at first: [steps taken, the features of history]."""
+        return np.zeros(1 + len(self.costs) - self.own_width)
+
+    def advance(self, memories: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+        """The new `memories` (B, S), and the features (B, K), for one step of B episodes."""
+        first = memories[:, 0] == 0
+        parts, seen, acted = self._own(steps, first)
+        if not self.history:
+            return memories + 1, np.concatenate(parts, axis=1)
+        width = seen.shape[1]
+        initial = np.where(first[:, None], seen, memories[:, 1 : 1 + width])
+        earlier = memories[:, 1 + width :]
+        after = [memories[:, :1] + 1, initial, seen, acted, earlier[:, : -width - acted.shape[1]]]
+        return np.concatenate(after, axis=1), np.concatenate([*parts, initial, earlier], axis=1)
+
+    def of(self, steps: StepBatch, times: np.ndarray) -> np.ndarray:
+        """The features (N, K) of `steps` at `times` (N,). History needs whole episodes in order."""
+        parts, seen, acted = self._own(steps, times == 0)
+        if self.history:
+            rows, both = np.arange(len(times)), np.hstack([seen, acted])
+            parts.append(seen[rows - times])
+            for lag in range(1, MEMORY + 1):
+                parts.append(both[np.maximum(rows - lag, 0)] * (times >= lag)[:, None])
+        return np.concatenate(parts, axis=1)
+
+    def to_state(self) -> dict[str, Any]:
+        """The features as plain values and arrays."""
+        return {"readings": [vars(self.observation), vars(self.action)], "history": self.history}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> StepFeatures:
+        """The inverse of `to_state`."""
+        observation, action = (Readings(**readings) for readings in state["readings"])
+        return cls(observation, action, state["history"])
+
+    def _own(
+        self, steps: StepBatch, first: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """The features that need no history, and the readings of observations and actions."""
+        seen, then = self.observation(steps.observations), self.observation(steps.next_observations)
+        acted, change, signed = self.action(steps.actions), then - seen, self.observation.signed
+        parts = [np.ones((len(first), 1)), first[:, None], steps.terminated[:, None]]
+        parts += [acted, np.abs(acted[:, self.action.signed]), seen, np.abs(seen[:, signed])]
+        parts += [then, np.abs(then[:, signed]), change]
+        return [*parts, np.sign(change[:, self.observation.graded]), change > 0], seen, acted
+
+    @cached_property
+    def _members(self) -> dict[str, list[str]]:
+        members = {"one": ["1"], "first": ["first_step"], "terminated": ["terminated"]}
+        for group in list(_GROUPS)[len(members) :]:
+            if group == "initial" and not self.history:
+                break
+            readings = self.action if group.startswith("action") else self.observation
+            names = np.array(readings.names)
+            if group.endswith("size"):
+                names = names[readings.signed]
+            members[group] = (names[readings.graded] if group == "direction" else names).tolist()
+        return members
+
+
+def joined(episodes: Sequence[EncodedEpisode]) -> tuple[StepBatch, np.ndarray]:
+    """The steps of `episodes`, one after the other, and each step's index in its episode."""
+    parts = zip(*(episode.steps() for episode in episodes), strict=True)
+    times = np.concatenate([np.arange(len(episode)) for episode in episodes])
+    return StepBatch(*map(np.concatenate, parts)), times
+
+
+def _relevance(arrays: Sequence[np.ndarray], returns: np.ndarray) -> np.ndarray | None:
+    """How well each column's sum or last value tells the return, if not all can be kept."""
+    if arrays[0].shape[1] <= MOST_READINGS:
+        return None
+    summaries = np.array([[each.sum(axis=0), each[-1]] for each in arrays], np.float64)
+    summaries -= summaries.mean(axis=0)
+    fit = np.einsum("n,nkd->kd", returns - returns.mean(), summaries) ** 2
+    return (fit / ((summaries**2).sum(axis=0) + 1e-12)).max(axis=0)

@@ -1,0 +1,130 @@
+"""Weights over candidate models, from their out-of-fold results alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from rudder_gym.episodes import Episodes
+from rudder_gym.models.base import ReturnModel
+from rudder_gym.models.earliness import is_hindsight, is_one_jump, lateness
+from rudder_gym.models.validation import OutOfFold, folds
+
+# Errors are shares of the naive guess's.
+_EXACT = 1e-4
+_HOPELESS, _LEAST_TO_DROP = 2.0, 4
+"""With this many times the best error, on this many episodes, a candidate is dropped."""
+_NEGLIGIBLE, _WIDEST_TIE = 0.03, 0.3
+"""Errors tie if they differ by the first beyond their own noise, and never by the second."""
+_CLEARLY_EARLIER = 0.95
+_JUMP_PENALTY = 1.6
+"""Credit in one jump shows an agent no way there, so it counts as this many times later."""
+_WORTH_BLENDING = 0.9
+"""A blend costs more on every step, so it must bring the error down to this share."""
+_BLEND_PARTS = 5
+_CONVINCING = 2.5  # standard errors
+_CLEAR_ERROR, _LEAST_FOR_CLEAR = 0.25, 8
+"""So small an error on this many episodes convinces, even if a few rare returns carry it."""
+_LEAST_TO_REFUTE, _LEAST_UNUSUAL = 16, 4
+"""With fewer episodes, or fewer unusual returns, a fold lacks too much to prove a model useless."""
+
+
+class Weighing(NamedTuple):
+    """Candidates' `weights` (none if all are useless) and `errors`, by name.
+
+    It is `convincing` if the weighted prediction beats the naive guess by more than chance.
+    """
+
+    weights: dict[str, float]
+    errors: dict[str, float]
+    convincing: bool
+
+
+def weigh(candidates: Mapping[str, ReturnModel], episodes: Episodes) -> Weighing:
+    """Cross-validate `candidates`. Take the best, an equal that pays earlier, or a better blend."""
+    unusual = np.count_nonzero(episodes.returns != np.median(episodes.returns))
+    is_rare = unusual < _LEAST_UNUSUAL
+    results = {name: OutOfFold() for name in candidates}
+    running = list(candidates)
+    for fold in folds(episodes):
+        for name in running:
+            results[name].add_fold(candidates[name], fold)
+        running = [name for name in running if not _is_of_no_use(results[name])]
+        if not running:
+            return Weighing({}, {name: result.error for name, result in results.items()}, False)
+        best = min((results[name] for name in running), key=lambda result: result.error)
+        # Credit that is spread over the steps is of use as it is, and is not traded for a rougher.
+        is_lenient = is_rare or is_one_jump(best.curves)
+        if len(best.returns) >= _LEAST_TO_DROP:
+            squares = np.array([results[name].misses() ** 2 for name in running])
+            squares /= np.mean(best.naive_misses**2) or 1.0
+            is_near = squares.mean(axis=1) <= _HOPELESS * best.error + _EXACT
+            running = list(compress(running, is_near | (is_lenient & _ties(squares, np.inf))))
+    errors = {name: result.error for name, result in results.items()}
+
+    misses = np.array([results[name].misses() for name in running])
+    naive = results[running[0]].naive_misses
+    usual = _without_freaks(misses, naive) | is_rare
+    scale = np.sqrt(np.mean(naive[usual] ** 2)) or 1.0
+    misses, naive = misses[:, usual] / scale, naive[usual] / scale
+    # Folds tell little of a rare outcome, so a tie then goes to the first candidate.
+    delays = [rank if is_rare else _delay(results[name]) for rank, name in enumerate(running)]
+    weights = _weights(misses, delays)
+    gains = naive**2 - (weights @ misses) ** 2
+    convincing = gains.mean() > _CONVINCING * _standard_error(gains) or (
+        gains.mean() > 1 - _CLEAR_ERROR and len(gains) >= _LEAST_FOR_CLEAR
+    )
+    if gains.mean() <= 0 and len(episodes) >= _LEAST_TO_REFUTE and not is_rare:
+        return Weighing({}, errors, False)
+    chosen = {name: float(w) for name, w in zip(running, weights, strict=True) if w}
+    return Weighing(chosen, errors, bool(convincing))
+
+
+def _is_of_no_use(result: OutOfFold) -> bool:
+    """Whether it fits well in hindsight alone. It would then hide a rougher model of the causes."""
+    fits_well = len(result.returns) >= _LEAST_TO_DROP and result.error < _CLEAR_ERROR
+    return fits_well and is_hindsight(result.curves, result.returns)
+
+
+def _delay(result: OutOfFold) -> float:
+    if not np.ptp([curve[-1] for curve in result.curves]):
+        return np.inf
+    delay = lateness(result.curves, result.returns)
+    return _JUMP_PENALTY * delay if is_one_jump(result.curves) else delay
+
+
+def _without_freaks(misses: np.ndarray, naive: np.ndarray) -> np.ndarray:
+    """Which episodes count: all but one that no model comes near, if it outweighs all the rest."""
+    unexplained = np.minimum(np.abs(misses).min(axis=0), np.abs(naive)) ** 2
+    is_freak = unexplained > unexplained.sum() / 2
+    return ~is_freak | (len(naive) < _LEAST_TO_REFUTE)
+
+
+def _weights(misses: np.ndarray, delays: list[float]) -> np.ndarray:
+    squares, alone = misses**2, np.eye(len(misses))
+    best = int(squares.mean(axis=1).argmin())
+    tied = np.flatnonzero(_ties(squares, _WIDEST_TIE))
+    earliest = min(tied, key=delays.__getitem__)
+    if delays[earliest] < _CLEARLY_EARLIER * delays[best]:
+        return alone[earliest]
+    # Greedy ensemble selection (Caruana et al. 2004), in a few equal parts.
+    counts, blend, error = alone[best], alone[best], _WORTH_BLENDING * squares[best].mean()
+    for parts in range(2, _BLEND_PARTS + 1):
+        trials = (((counts + alone) / parts @ misses) ** 2).mean(axis=1)
+        counts = counts + alone[trials.argmin()]
+        if trials.min() < error and len(misses[0]) >= _LEAST_TO_REFUTE:
+            blend, error = counts / parts, trials.min()
+    return blend
+
+
+def _ties(squares: np.ndarray, widest: float) -> np.ndarray:
+    """Which candidates' squared misses (C, N) cannot be told from the best one's."""
+    behind = squares - squares[squares.mean(axis=1).argmin()]
+    return behind.mean(axis=1) <= np.minimum(_NEGLIGIBLE + 2 * _standard_error(behind), widest)
+
+
+def _standard_error(values: np.ndarray) -> np.ndarray:
+    return values.std(axis=-1) / np.sqrt(max(values.shape[-1] - 1, 1))
