@@ -28,6 +28,7 @@ _SEED = 100  # this benchmark decides what is kept, so it stays off the reported
 PARTS: dict[str, tuple[str, Any]] = {
     "milestones": ("search._milestones_reached", lambda *given: 0 * _milestones_reached(*given)),
     "sets of bits as events": ("events._MAX_BIT_PATTERNS", 0),
+    "most relevant event is kept": ("events._ALWAYS", 0),
     "spare peaks": ("search._SPARE_PEAKS", 0),
     "linear value": ("milestones.linear_value", lambda _, sample: np.zeros(sample.shape[1])),
     "summed actions": ("milestones._is_predictable", lambda _: True),

@@ -42,7 +42,7 @@ class Weighted:
 
 
 class Memorises(rg.ReturnModel):
-    """Knows the returns of the episodes that it was fitted on, and adds the rewards that it sees."""
+    """Knows the returns that it was fitted on, and adds the rewards that it sees."""
 
     def fit(self, episodes):
         self.known = {e.observations.tobytes(): e.total_reward for e in episodes}

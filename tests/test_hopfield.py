@@ -95,7 +95,9 @@ def test_pooling_keeps_a_rare_distant_pattern():
 def test_values_solve_the_bellman_equation_of_the_observed_moves():
     rng = np.random.default_rng(0)
     visits = [rng.integers(5, size=length) for length in rng.integers(1, 12, 20)]
-    episodes = [EncodedEpisode(None, None, rng.normal(size=len(each))) for each in visits]
+    episodes = [
+        EncodedEpisode(None, np.ones((len(each), 1)), rng.normal(size=len(each))) for each in visits
+    ]
     system, rewards = np.zeros((5, 5)), np.zeros(5)
     for states, episode in zip(visits, episodes, strict=True):
         np.add.at(system, (states, states), 1)
@@ -108,7 +110,7 @@ def test_values_solve_the_bellman_equation_of_the_observed_moves():
 
 def test_with_a_deadline_a_goal_is_worth_less_the_further_off_it_is():
     # Every episode walks states 0, 1, 2, 2 and is paid 1. One step in four is a time-out.
-    episodes = [EncodedEpisode(None, None, np.array([0, 0, 0, 1.0]))] * 3
+    episodes = [EncodedEpisode(None, np.ones((4, 1)), np.array([0, 0, 0, 1.0]))] * 3
     groups = np.tile([0, 1, 2, 2], 3)
     values = Steps(episodes, secured=groups == 2).values(groups)
     np.testing.assert_allclose(values[:4], [0.8**2, 0.8, 1, 1], atol=1e-4)

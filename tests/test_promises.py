@@ -49,10 +49,11 @@ def test_frozen_rewards_are_causal_and_survive_saving(seed, tmp_path):
     close = {"atol": 1e-6 * abs(env.scale), "rtol": 1e-6}
     for episode, paid in play(rg.RewardRedistribution(env, tmp_path / "model", learn=False), 5):
         np.testing.assert_allclose(paid, model.redistribute(episode), **close)
-        t = (len(episode) + 1) // 2
-        parts = trees.at(episode.observations, slice(t + 1)), trees.at(episode.actions, slice(t))
-        start = rg.Episode(*parts, episode.rewards[:t])
-        np.testing.assert_allclose(model.predict(start), model.predict(episode)[:t], **close)
+        t = len(episode) // 2
+        steps = np.r_[:t, -1]  # the first half, with another future
+        parts = trees.at(episode.observations, np.r_[: t + 1, 0]), trees.at(episode.actions, steps)
+        other = rg.Episode(*parts, episode.rewards[steps])
+        np.testing.assert_allclose(model.predict(other)[:t], model.predict(episode)[:t], **close)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])

@@ -20,7 +20,8 @@ def migrate(kind: str, state: dict[str, Any]) -> dict[str, Any]:
         verdicts = state["verdicts"].reshape(-1, 5)
         scores = np.column_stack([verdicts[:, 2:], np.zeros(len(verdicts))])
         model = migrate("model", state["model"])
-        return {**state, "model": model, "scores": scores, "steps_to_next_fit": np.inf}
+        schedule = {"steps_to_next_fit": np.inf, "episodes_without_say": 0}
+        return {**state, "model": model, "scores": scores, **schedule}
     if kind == "model" and (fit := state.get("fit")):
         # The length of the episodes was not kept, so the bound grows from the first step on.
         fit["bound"], fit["dynamics"] = (

@@ -14,7 +14,7 @@ from rudder_gym.models.earliness import is_hindsight, is_one_jump, lateness
 from rudder_gym.models.validation import OutOfFold, folds
 
 # Errors are shares of the naive guess's.
-_EXACT = 1e-4
+_EXACT, _SOME_FIT = 1e-4, 0.8
 _HOPELESS, _LEAST_TO_DROP = 2.0, 4
 """With this many times the best error, on this many episodes, a candidate is dropped."""
 _NEGLIGIBLE, _WIDEST_TIE = 0.03, 0.3
@@ -84,9 +84,9 @@ def weigh(candidates: Mapping[str, ReturnModel], episodes: Episodes) -> Weighing
 
 
 def _is_of_no_use(result: OutOfFold) -> bool:
-    """Whether it fits well in hindsight alone. It would then hide a rougher model of the causes."""
-    fits_well = len(result.returns) >= _LEAST_TO_DROP and result.error < _CLEAR_ERROR
-    return fits_well and is_hindsight(result.curves, result.returns)
+    """Whether it fits in hindsight alone. It would then hide a rougher model of the causes."""
+    fits = len(result.returns) >= _LEAST_TO_DROP and result.error < _SOME_FIT
+    return fits and is_hindsight(result.curves, result.returns)
 
 
 def _delay(result: OutOfFold) -> float:

@@ -22,7 +22,7 @@ from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode
 FIRST_FIT = 4
 _GROWTH = 0.5
 _LONGEST_REST = 8
-"""A model without say rests in proportion to all episodes seen, up to so many times as long."""
+"""A model without say rests in proportion to how long it has had none, up to this factor."""
 _SETTLED = 0.3
 """A model whose error is under this share of the last rewards' deviation is refitted less."""
 
@@ -53,7 +53,7 @@ class Learner:
         self.model = model
         self.spaces = (observation_space, action_space)
         self.seed = seed
-        self.fits = self.episodes_seen = self.version = 0
+        self.fits = self.episodes_seen = self.version = self._episodes_without_say = 0
         self._buffer = EpisodeBuffer(capacity)
         self._scores: list[say.HeldOutScore] = []
         self._steps_to_next_fit = math.inf
@@ -80,6 +80,8 @@ class Learner:
         except ValueError as error:
             raise ValueError(f"episode {self.episodes_seen}: {error}") from None
         self.episodes_seen += 1
+        has_say = self.fits and self.model.say
+        self._episodes_without_say = 0 if has_say else self._episodes_without_say + 1
         self._steps_to_next_fit -= len(episode)
         if scorer is not None:
             latest = self._buffer.episodes[-say.WINDOW :] or [episode]
@@ -111,6 +113,7 @@ class Learner:
             "episodes": [episode_state(episode) for episode in self._buffer.episodes],
             "scores": np.array(self._scores),
             "steps_to_next_fit": self._steps_to_next_fit,
+            "episodes_without_say": self._episodes_without_say,
             "counts": [self.fits, self.episodes_seen, self._next_fit, self.seed],
         }
         write_file(path, "learner", state)
@@ -128,6 +131,7 @@ class Learner:
                 check_episode(buffer.episodes[-1], *self.spaces)
             scores = [say.HeldOutScore(*row) for row in state["scores"]]
             self._steps_to_next_fit = state["steps_to_next_fit"]
+            self._episodes_without_say = state["episodes_without_say"]
             self.fits, self.episodes_seen, self._next_fit, self.seed = state["counts"]
             self.model, self._buffer, self._scores = model, buffer, scores
             self.version += 1
@@ -153,6 +157,6 @@ class Learner:
         is_settled = earned == 1 and self.held_out_error < _SETTLED * last_rewards.std()
         growth = 2 * _GROWTH if is_settled else _GROWTH
         if earned == 0:
-            growth *= min(self.episodes_seen / len(remembered), _LONGEST_REST)
+            growth *= np.clip(self._episodes_without_say / len(remembered), 1, _LONGEST_REST)
         self._next_fit = self.episodes_seen + math.ceil(growth * len(remembered))
         self._steps_to_next_fit = growth * sum(map(len, remembered))

@@ -14,6 +14,7 @@ MAX_EVENTS = 20
 _MAX_CANDIDATES = 1024
 _MAX_BIT_PATTERNS = 256
 _COMMONEST = 0.6
+_ALWAYS = 100.0  # more than any capped promise
 
 
 def arrivals(episode: EncodedEpisode) -> np.ndarray:
@@ -54,6 +55,7 @@ def propose_events(
     relevance = np.maximum(*(explained_share(c, target) for c in (counts, counts > 0)))
     # The evidence is capped, so that the many echoes of one cause leave room for another.
     promise = np.log(prior + 1e-300) + np.minimum(len(target) * relevance / 2, 3 + relevance)
+    promise[np.argmax(relevance * (prior > 0))] += _ALWAYS  # keep the most relevant event
     chosen = np.argsort(-promise, kind="stable")[: min(MAX_EVENTS, np.count_nonzero(prior))]
     return events[chosen], prior[chosen] / max(prior.sum(), 1e-300)
 
