@@ -124,6 +124,16 @@ def test_an_outcome_in_the_last_observation_does_not_hide_its_cause():
     assert np.corrcoef(paid, [episode.actions[2] for episode in episodes])[0, 1] > 0.9
 
 
+def test_small_step_rewards_are_found_beside_a_large_fine_for_falling():
+    rng, episodes = np.random.default_rng(0), []
+    for steps in np.minimum(rng.geometric(0.03, 64) + 4, 30):
+        seen, actions = rng.normal(size=(steps + 1, 2)), rng.integers(2, size=steps)
+        rewards = np.eye(steps)[-1] * (actions.sum() - 100 * (steps < 30))
+        episodes.append(rg.Episode(seen, actions, rewards, truncated=steps == 30))
+    paid = rg.AutoModel().fit(episodes_of(episodes[1:], BINARY)).redistribute(episodes[0])
+    np.testing.assert_allclose(paid[:-1], episodes[0].actions[:-1], atol=1e-3)
+
+
 class Votes(Task):
     """Each action votes for a cue or against it. The end pays `sign * votes + offset`."""
 

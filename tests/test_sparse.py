@@ -101,3 +101,13 @@ def test_peek_ranks_actions_by_where_they_lead():
     observation = np.array([0, 0, 0, 0.8, -0.8, 0.8], np.float32)
     towards = np.array([1, -1, 1], np.float32)
     assert model.tracker().peek(observation, towards) > model.tracker().peek(observation, -towards)
+
+
+def test_an_action_that_must_match_the_first_observation_is_found():
+    rng, episodes = np.random.default_rng(0), []
+    for _ in range(96):
+        seen, actions = rng.integers(4, size=51), rng.integers(4, size=50)
+        episodes.append(rg.Episode(seen, actions, np.eye(50)[-1] * np.sum(actions == seen[0])))
+    model = rg.SparseModel().fit(rg.Episodes(episodes[1:], spaces.Discrete(4), spaces.Discrete(4)))
+    matches = episodes[0].actions == episodes[0].observations[0]
+    np.testing.assert_allclose(model.redistribute(episodes[0]), matches, atol=1e-3)

@@ -8,7 +8,9 @@ _MOST_TIMES = 1024
 _LEAST_OPEN = 0.05
 """Of the outcomes' variance, this share counts as open after the first step, however little is."""
 _ONE_JUMP = 0.99
-_LEAST_TOLD, _SMOOTHER = 0.02, 0.25  # shares of the outcomes' variance, and of their squares
+_LEAST_TOLD, _ENOUGH_TOLD = 1e-4, 0.02  # shares of the outcomes' variance
+_ABOVE_ERROR = 4.0
+_SMOOTHER = 0.25  # a share of the outcomes' squares
 
 
 def lateness(curves: Sequence[np.ndarray], outcomes: np.ndarray) -> float:
@@ -35,15 +37,18 @@ def is_one_jump(curves: Sequence[np.ndarray]) -> bool:
     return bool(sum(map(np.max, squares)) > _ONE_JUMP * sum(map(np.sum, squares)))
 
 
-def is_hindsight(curves: Sequence[np.ndarray], outcomes: np.ndarray) -> bool:
+def is_hindsight(curves: Sequence[np.ndarray], outcomes: np.ndarray, error: float) -> bool:
     """Whether credit tells episodes apart only on their last step, and is no smoother for it.
 
     An episode that ends at a goal, or whose last observation shows the outcome, is explained so.
+    Small credit beside a large last reward counts if it stands out from the model's `error`, which
+    is a share of the outcomes' variance.
     """
     running = np.full((len(curves), max(map(len, curves))), np.nan)
     for row, curve in zip(running, curves, strict=True):
         row[: len(curve) - 1] = curve[:-1]
     told = np.nansum((running[:, :-1] - np.nanmean(running[:, :-1], axis=0)) ** 2, axis=0)
     lumps = sum((np.diff(curve, prepend=0) ** 2).sum() for curve in curves)
-    is_blind = told.max(initial=0) < _LEAST_TOLD * len(curves) * outcomes.var()
+    needed = np.clip(_ABOVE_ERROR * error, _LEAST_TOLD, _ENOUGH_TOLD)
+    is_blind = told.max(initial=0) < needed * len(curves) * outcomes.var()
     return bool(is_blind and lumps > _SMOOTHER * (outcomes**2).sum())

@@ -86,7 +86,7 @@ def weigh(candidates: Mapping[str, ReturnModel], episodes: Episodes) -> Weighing
 def _is_of_no_use(result: OutOfFold) -> bool:
     """Whether it fits in hindsight alone. It would then hide a rougher model of the causes."""
     fits = len(result.returns) >= _LEAST_TO_DROP and result.error < _SOME_FIT
-    return fits and is_hindsight(result.curves, result.returns)
+    return fits and is_hindsight(result.curves, result.returns, result.error)
 
 
 def _delay(result: OutOfFold) -> float:

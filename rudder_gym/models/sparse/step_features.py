@@ -23,6 +23,9 @@ _GROUPS = {
     "terminated": ("{}", 3.0),
     "action": ("{}", 0.7),
     "action size": ("|{}|", 2.5),
+    # Summed over an episode, a choice times something slow is mostly that slow thing. Centring
+    # the choice lets the search see their interaction.
+    "action choice": ("centred({})", 1.5),
     "observation": ("{}", 1.2),
     "observation size": ("|{}|", 2.5),
     "next": ("next({})", 2.0),
@@ -140,9 +143,19 @@ class StepFeatures:
         seen, then = self.observation(steps.observations), self.observation(steps.next_observations)
         acted, change, signed = self.action(steps.actions), then - seen, self.observation.signed
         parts = [np.ones((len(first), 1)), first[:, None], steps.terminated[:, None]]
-        parts += [acted, np.abs(acted[:, self.action.signed]), seen, np.abs(seen[:, signed])]
-        parts += [then, np.abs(then[:, signed]), change]
+        choices = acted[:, self._is_choice]
+        parts += [
+            acted,
+            np.abs(acted[:, self.action.signed]),
+            choices - 1 / max(choices.shape[1], 2),
+        ]
+        parts += [seen, np.abs(seen[:, signed]), then, np.abs(then[:, signed]), change]
         return [*parts, np.sign(change[:, self.observation.graded]), change > 0], seen, acted
+
+    @cached_property
+    def _is_choice(self) -> np.ndarray:
+        """Which readings of the action are centred. Single steps' rewards have no need of it."""
+        return ~self.action.graded & self.history
 
     @cached_property
     def _members(self) -> dict[str, list[str]]:
@@ -154,6 +167,8 @@ class StepFeatures:
             names = np.array(readings.names)
             if group.endswith("size"):
                 names = names[readings.signed]
+            if group == "action choice":
+                names = names[self._is_choice]
             members[group] = (names[readings.graded] if group == "direction" else names).tolist()
         return members
 

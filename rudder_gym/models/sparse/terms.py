@@ -35,7 +35,7 @@ def _table(*columns: np.ndarray | int) -> np.ndarray:
 def step_terms(features: StepFeatures) -> np.ndarray:
     """Each feature, its square, and its product with the action, the observation or a flag."""
     own, every = np.arange(features.own_width), np.arange(len(features.costs))
-    leading = features.columns("first", "terminated", "action", "observation")
+    leading = features.columns("first", "terminated", "action", "action choice", "observation")
     pairs = products(leading[:, None], every[1:])
     is_repeat = np.isin(pairs[:, 3], leading) & (pairs[:, 3] <= pairs[:, 2])
     sizes = products(
