@@ -25,6 +25,7 @@ RUNS = Path(__file__).parent / "runs"
 
 Row = dict[str, Any]
 CellFunction = Callable[..., Mapping[str, Any]]
+_ONE_CELL_AT_A_TIME = threading.Lock()  # a Dask worker's threads share the global random state
 _Outcomes = Iterator[tuple[Path, Row | str]]  # a cell's file, and its result or why it failed
 
 
@@ -88,7 +89,7 @@ def run_cells(
         outcomes = _run_on_processes(function, pending, workers)
 
     for path, outcome in tqdm(
-        outcomes, desc=store.name, total=len(cell_at), initial=len(rows), unit="cell", mininterval=2
+        outcomes, desc=store.name, total=len(cell_at), initial=len(rows), unit="cell", disable=None
     ):
         if isinstance(outcome, str):
             tqdm.write(f"Cell {cell_at[path]} failed:\n{outcome}", file=sys.stderr)
@@ -203,4 +204,5 @@ def _run_on_cluster(function: CellFunction, pending: dict[Path, Row], scheduler:
 
 
 def _run_json_cell(function: CellFunction, cell: str) -> Row | str:
-    return _run_cell(function, json.loads(cell))
+    with _ONE_CELL_AT_A_TIME:
+        return _run_cell(function, json.loads(cell))

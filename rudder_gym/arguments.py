@@ -18,6 +18,15 @@ def require_function(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a function, got {value!r}")
 
 
+def require_single_agent(env: object) -> None:
+    """Raise a TypeError if `env` has PettingZoo's API."""
+    if hasattr(env, "possible_agents"):
+        raise TypeError(
+            "this is a multi-agent PettingZoo env. Make it a single-agent Gymnasium env first, or "
+            "an SB3 VecEnv with SuperSuit"
+        )
+
+
 def whole_number(name: str, value: Any, least: int) -> int:
     """`value` as an int. It may be a numpy number, or a float such as 1e4."""
     if not isinstance(value, int | float | np.integer | np.floating) or value % 1 or value < least:

@@ -10,7 +10,8 @@ from typing import NoReturn
 import numpy as np
 
 from rudder_gym.datasets import load_crafter, load_minari, load_minerl
-from rudder_gym.datasets.minerl import DIAMOND_REWARD, env_folder, load_plain_twin
+from rudder_gym.datasets.minari import minari_metadata
+from rudder_gym.datasets.minerl import env_folder, load_plain_twin
 from rudder_gym.datasets.recordings import is_hidden
 from rudder_gym.episodes import Episodes, all_equal
 from rudder_gym.evaluation.credit import top_steps
@@ -58,7 +59,10 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         add = command.add_argument
         add("source", metavar="SOURCE", help="a MineRL or Crafter folder, or a Minari dataset")
-        add("--success", help="MineRL: the reward that is a success; Crafter: the achievement")
+        add(
+            "--success",
+            help="MineRL: the reward that is a success, or none; Crafter: the achievement",
+        )
         add("--env-id", help="MineRL: which environment, if the folder holds several")
         add("--images", action="store_true", help="Crafter: observe pictures, not the inventory")
         add("--skip-damaged", action="store_true", help="warn about damaged files and go on")
@@ -133,7 +137,7 @@ def _episode_index(episodes: Episodes, wanted: str | None) -> int:
 
 def _kind(source: str) -> str:
     folder = Path(source).expanduser()
-    if not folder.is_dir() or (folder / "data/metadata.json").is_file():
+    if not folder.is_dir() or minari_metadata(folder):
         return "Minari"
     if any(folder.glob("*/rendered.npz")) or any(folder.glob("*/*/rendered.npz")):
         return "MineRL"
@@ -154,6 +158,7 @@ def _load(options: argparse.Namespace) -> Episodes:
     if unused := given.keys() - _OPTIONS_OF[kind]:
         raise ValueError(f"--{min(unused).replace('_', '-')} does not apply to {kind} data")
     if kind == "MineRL":
-        given["success"] = float(given.get("success", DIAMOND_REWARD))
+        if (success := given.get("success", "auto").lower()) != "auto":
+            given["success"] = None if success == "none" else float(success)
         return load_minerl(options.source, **given)
     return load_crafter(options.source, **given) if kind == "Crafter" else episodes

@@ -13,12 +13,21 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from rudder_gym import trees
-from rudder_gym.arguments import as_seed, require_function, whole_number
+from rudder_gym.arguments import as_seed, require_single_agent, whole_number
+from rudder_gym.players import Player, as_player
 from rudder_gym.progress import progress
 from rudder_gym.trees import Tree
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MAX_COLLECTED_STEPS = 1_000_000
+_NOT_FINITE = "which is not finite"
+
+
+class BadValue(ValueError):
+    """An unusable value. Its arguments are the entry's name, the step, the value and why."""
+
+    def __str__(self) -> str:
+        return "{} at step {} holds {}, {}".format(*self.args)
 
 
 class Episode:
@@ -34,6 +43,8 @@ class Episode:
         rewards: T rewards, in the environment's units.
         truncated: Whether a time limit, and not the task, ended the episode.
         extras: Anything to keep beside the episode, such as milestone rewards. No model reads it.
+        allow_nan: Accept NaN in observations. A model then refuses only the entries that it reads,
+            as it does for infinite values.
     """
 
     def __init__(
@@ -44,6 +55,7 @@ class Episode:
         *,
         truncated: bool = False,
         extras: Mapping[str, Any] | None = None,
+        allow_nan: bool = False,
     ) -> None:
         self.rewards = np.array(rewards, dtype=np.float64)
         if self.rewards.ndim != 1 or not self.rewards.size:
@@ -56,6 +68,28 @@ class Episode:
         self.actions = _stacked(actions, "actions", len(self), "T")
         self.truncated = bool(truncated)
         self.extras = dict(extras or {})
+        for path, values in trees.leaves(self.actions):
+            require_finite(values, trees.path_name("actions", path))
+        for path, values in trees.leaves(self.observations):
+            if values.dtype.kind == "f" and not allow_nan:
+                _reject(
+                    np.isnan(values), values, trees.path_name("observations", path), _NOT_FINITE
+                )
+
+    @classmethod
+    def played(
+        cls,
+        observations: list[Tree],
+        actions: list[Tree],
+        rewards: list[float],
+        truncated: bool,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+    ) -> Episode:
+        """An episode as an env gave it, with whatever it put in entries that no model may read."""
+        seen = _stacked(observations, "observations", len(rewards) + 1, "T+1", observation_space)
+        chosen = _stacked(actions, "actions", len(rewards), "T", action_space)
+        return cls(seen, chosen, rewards, truncated=truncated, allow_nan=True)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -136,23 +170,33 @@ class Episodes(Sequence[Episode]):
 
 
 def collect(
-    env: gym.Env, count: int, policy: Callable[[Tree], Tree] | Any = None, seed: int | None = 0
+    env: gym.Env,
+    count: int,
+    policy: Callable[[Tree], Tree] | Any = None,
+    seed: int | None = 0,
+    *,
+    deterministic: bool = False,
 ) -> Episodes:
     """Play `count` episodes and record them.
 
-    Episodes that end with `info["error"]` are left out and played again.
+    An SB3 agent plays as in `evaluate_policy`: with its recurrent state, the env's `action_masks`,
+    and the `VecNormalize` that it was trained under. Random play keeps to the masks too. Episodes
+    that end with a message in `info["error"]` are left out and played again.
 
     Args:
         env: The environment. Its episodes must end within a million steps.
         count: How many episodes to return.
         policy: A function from observation to action, an SB3 agent, or None for random actions.
         seed: Seeds the first reset and the random actions.
+        deterministic: Take an agent's likeliest actions. By default they are sampled, since a
+            model learns from differences between episodes.
     """
+    require_single_agent(env)
     if is_vector_env(env):
         raise TypeError("collect plays a single environment, but this is a vector env")
     count = episode_count(count)
     seed = None if seed is None else as_seed(seed)
-    act = _as_function(policy, env.action_space, seed)
+    act = as_player(policy, env, seed, deterministic)
     episodes: list[Episode] = []
     for _ in progress(range(count), "collecting episodes"):
         episodes.append(_play_until_clean(env, act, None if episodes else seed))
@@ -179,13 +223,13 @@ def all_equal(returns: np.ndarray) -> bool:
 def require_finite(values: np.ndarray, name: str) -> None:
     """Raise a ValueError that names the first step at which `values` is NaN or infinite."""
     if values.dtype.kind == "f":
-        _reject(~np.isfinite(values), values, name, "which is not finite")
+        _reject(~np.isfinite(values), values, name, _NOT_FINITE)
 
 
 def check_episode(episode: Episode, observation_space: gym.Space, action_space: gym.Space) -> None:
     """Raise a ValueError that names the entry and step at which `episode` leaves its spaces.
 
-    Observations may pass a Box's bounds, because many environments declare them loosely.
+    Values may pass a Box's bounds: many envs declare observations loosely, and clip actions.
     """
     require_finite(episode.rewards, "rewards")
     for root, tree, space in (
@@ -195,26 +239,19 @@ def check_episode(episode: Episode, observation_space: gym.Space, action_space: 
         for path, leaf_space in trees.leaves(space):
             if isinstance(leaf_space, ARRAY_SPACES):
                 values, name = trees.stacked_leaf(tree, path, root), trees.path_name(root, path)
-                _check_leaf(values, leaf_space, name, check_box=root == "actions")
+                _check_leaf(values, leaf_space, name)
 
 
-def _check_leaf(values: np.ndarray, space: Any, name: str, *, check_box: bool) -> None:
+def _check_leaf(values: np.ndarray, space: Any, name: str) -> None:
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be numbers, got {values[0]!r}")
     if values[0].squeeze().shape != tuple(n for n in space.shape if n != 1):
         raise ValueError(f"{name} has shape {values.shape[1:]} a step, but its space is {space}")
-    require_finite(values, name)
-    values = values.reshape(len(values), *space.shape)
-    if isinstance(space, spaces.Box):
-        if not check_box:
-            return
-        slack = 1e-5 * (space.high.astype(float) - space.low)  # float32 bounds are rounded
-        outside = (values < space.low - slack) | (values > space.high + slack)
-    else:
-        start, size = category_range(space)
+    if not isinstance(space, spaces.Box):
+        values, (start, size) = values.reshape(len(values), *space.shape), category_range(space)
         outside = (values < start) | (values >= start + size) | (values != np.floor(values))
-    if outside.any():
-        _reject(outside, values, name, f"outside the space {space}")
+        if outside.any():
+            _reject(outside, values, name, f"outside the space {space}")
 
 
 def category_range(space: Any) -> tuple[Any, Any]:
@@ -227,12 +264,14 @@ def category_range(space: Any) -> tuple[Any, Any]:
 def _reject(bad: np.ndarray, values: np.ndarray, name: str, why: str) -> None:
     if bad.any():
         where = tuple(np.argwhere(bad)[0])
-        raise ValueError(f"{name} at step {where[0]} holds {values[where]}, {why}")
+        raise BadValue(name, where[0], values[where], why)
 
 
-def _stacked(given: Tree, root: str, length: int, formula: str) -> Tree:
+def _stacked(
+    given: Tree, root: str, length: int, formula: str, space: gym.Space | None = None
+) -> Tree:
     try:
-        tree = trees.stack(given) if isinstance(given, list) else given
+        tree = trees.stack(given, space) if isinstance(given, list) else given
         tree = trees.map_leaves(np.asarray, tree)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{root} differ in shape or keys from step to step: {error}") from None
@@ -243,7 +282,6 @@ def _stacked(given: Tree, root: str, length: int, formula: str) -> Tree:
             if isinstance(given, tuple):
                 message += "; a tuple stands for a Tuple space, so pass steps as a list"
             raise ValueError(message)
-        require_finite(values, name)
     return tree
 
 
@@ -253,23 +291,12 @@ def _at_least_one(episodes: list[Episode]) -> list[Episode]:
     return episodes
 
 
-def _as_function(policy: Any, action_space: gym.Space, seed: int | None) -> Callable[[Tree], Tree]:
-    if policy is None:
-        own_space = copy.deepcopy(action_space)
-        # The same seed as the env's would tie the actions to its random numbers.
-        own_space.seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        return lambda observation: own_space.sample()
-    if hasattr(policy, "predict"):
-        return lambda observation: policy.predict(observation)[0][()]
-    require_function("policy", policy)
-    return policy
-
-
-def _play_until_clean(env: gym.Env, act: Callable[[Tree], Tree], seed: int | None) -> Episode:
+def _play_until_clean(env: gym.Env, act: Player, seed: int | None) -> Episode:
     attempts = 10
     for attempt in range(attempts):
         observation, _ = env.reset(seed=None if attempt else seed)
-        observations, actions = [trees.snapshot(observation)], []
+        observations = [trees.snapshot(observation)]
+        actions: list[Tree] = []
         rewards: list[float] = []
         terminated = truncated = False
         while not (terminated or truncated):
@@ -278,17 +305,27 @@ def _play_until_clean(env: gym.Env, act: Callable[[Tree], Tree], seed: int | Non
                     f"an episode has not ended after {MAX_COLLECTED_STEPS:,} steps; "
                     "wrap the environment in gymnasium.wrappers.TimeLimit"
                 )
-            action = act(observation)
+            action = act(observation, not actions)
             actions.append(trees.snapshot(action))
             observation, reward, terminated, truncated, info = env.step(action)
             observations.append(trees.snapshot(observation))
             rewards.append(float(reward))
         if not ended_in_error(info):
-            return Episode(observations, actions, rewards, truncated=not terminated)
+            return Episode.played(
+                observations,
+                actions,
+                rewards,
+                not terminated,
+                env.observation_space,
+                env.action_space,
+            )
     raise RuntimeError(f"{attempts} episodes in a row ended with an error: {info['error']}")
 
 
 def ended_in_error(info: Mapping[str, Any]) -> bool:
-    """Whether a step's info reports a fault, as MineRL's does on a lost connection."""
+    """Whether a last step's info has an error message, as MineRL's has on a lost connection.
+
+    A number or a flag under that name is the task's own, such as a controller's tracking error.
+    """
     error = info.get("error")
-    return error is not None and error is not False and error is not np.False_
+    return isinstance(error, str | BaseException) and error != ""

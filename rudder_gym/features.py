@@ -2,123 +2,30 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from rudder_gym import pictures, trees
-from rudder_gym.episodes import ARRAY_SPACES, category_range, require_finite
-from rudder_gym.trees import Path, Tree
+from rudder_gym import trees
+from rudder_gym.entries import MAX_FEATURES, Entry, select_entries
+from rudder_gym.episodes import ARRAY_SPACES, require_finite
+from rudder_gym.trees import Tree
 
 FeatureFunction = Callable[[Tree], ArrayLike]
-MAX_FEATURES = 20_000
+_ONE_HOT_NUMBERS, _LEAST_CATEGORIES = 2**24, 128
+"""Categories stay indices. Only so many become one-hot that a fit holds this many such numbers."""
 _ROWS_FOR_MEDIAN = 20_000
 FARTHEST = 8.0
 """Encoded values are clipped to this size: no model knows what lies farther from its data."""
 _GLITCH = 100.0
 """A reading this many times as far out as nearly all others does not set its column's scale."""
 _FUNCTION_RULE = "the feature function must return equally many numbers for every observation"
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One leaf of a space: numbers of some shape, or categories when `sizes` is not empty."""
-
-    path: Path
-    shape: tuple[int, ...]
-    starts: tuple[int, ...] = ()
-    sizes: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, path: Path, space: Any) -> Entry:
-        """Describe the leaf `space`. A picture is described as it is after pooling."""
-        shape = tuple(map(int, space.shape))
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            starts, sizes = (tuple(np.ravel(part).tolist()) for part in category_range(space))
-            return cls(path, shape, starts, sizes)
-        return cls(path, pictures.pooled_shape(shape) if pictures.is_picture(space) else shape)
-
-    @property
-    def width(self) -> int:
-        """How many columns the entry becomes."""
-        return sum(self.sizes) or math.prod(self.shape)
-
-    def element_names(self, root: str) -> list[str]:
-        """The name of each number or category in the entry."""
-        name = trees.path_name(root, self.path)
-        if math.prod(self.shape) == 1:
-            return [name]
-        return [f"{name}{list(index)}" for index in np.ndindex(self.shape)]
-
-    def column_names(self, root: str) -> list[str]:
-        """The name of each of `columns`."""
-        names = self.element_names(root)
-        if not self.sizes:
-            return names
-        choices = zip(names, self.starts, self.sizes, strict=True)
-        return [f"({name}={start + i})" for name, start, size in choices for i in range(size)]
-
-    def columns(self, tree: Tree, root: str) -> np.ndarray:
-        """The entry's unscaled values in a stacked tree, shape (N, width); categories one-hot."""
-        values = trees.stacked_leaf(tree, self.path, root)
-        if values[0].size != math.prod(self.shape):
-            if pictures.pooled_shape(values.shape[1:]) != self.shape:
-                raise ValueError(
-                    f"{trees.path_name(root, self.path)} has shape {values.shape[1:]}, "
-                    f"but the model needs {self.shape}"
-                )
-            values = pictures.pool(values)
-        values = values.reshape(len(values), -1)
-        if not self.sizes:
-            return values
-        blocks = [
-            values[:, position, None] == np.arange(start, start + size)
-            for position, (start, size) in enumerate(zip(self.starts, self.sizes, strict=True))
-        ]
-        one_hot = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
-        if np.count_nonzero(one_hot) != values.size:
-            bad = values[one_hot.sum(axis=1) != len(blocks)][0].squeeze()
-            raise ValueError(f"{trees.path_name(root, self.path)} is {bad}, outside the space")
-        return one_hot
-
-
-def select_entries(space: gym.Space, root: str, keys: Sequence[str] | None = None) -> list[Entry]:
-    """The entries of `space` that a model uses.
-
-    These are the ones under `keys` (dotted paths such as "inventory.log"); without keys, all but
-    the pictures, unless there is nothing else.
-    """
-    found = dict(trees.leaves(space))
-    if keys is not None:
-        unknown = [key for key in keys if not any(_is_under(path, key) for path in found)]
-        if unknown:
-            names = [".".join(map(str, path)) for path in found if path]
-            raise ValueError(f"the {root} has no entry {unknown[0]!r}; it has {names}")
-        found = {p: leaf for p, leaf in found.items() if any(_is_under(p, key) for key in keys)}
-    elif not all(map(pictures.is_picture, found.values())):
-        found = {path: leaf for path, leaf in found.items() if not pictures.is_picture(leaf)}
-    for path, leaf in found.items():
-        if not isinstance(leaf, ARRAY_SPACES):
-            raise ValueError(
-                f"{trees.path_name(root, path)} has the unsupported space {leaf}. Box, Discrete, "
-                "MultiDiscrete, MultiBinary, Dict and Tuple are supported; leave other "
-                "observation entries out with keys=[...], or pass features=function"
-            )
-    entries = [Entry.of(path, leaf) for path, leaf in found.items()]
-    width = sum(entry.width for entry in entries)
-    if not 0 < width <= MAX_FEATURES:
-        raise ValueError(
-            f"the {root} has {width:,} features, but 1 to {MAX_FEATURES:,} are supported; "
-            "choose entries with keys=[...], or pass features=function"
-        )
-    return entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +43,7 @@ class Encoder:
     kept: np.ndarray
     offset: np.ndarray
     factor: np.ndarray
+    is_screened: bool = False
 
     @classmethod
     def fit(
@@ -145,10 +53,15 @@ class Encoder:
         stacked: Sequence[Tree],
         keys: Sequence[str] | None = None,
         function: FeatureFunction | None = None,
+        returns: np.ndarray | None = None,
     ) -> Encoder:
-        """Measure the scales on `stacked`, one stacked tree per episode."""
+        """Measure the scales on `stacked`, one stacked tree per episode.
+
+        Of too many categories to make one-hot, those that tell most of `returns` are kept.
+        """
         entries = [] if function else select_entries(space, root, keys)
-        unscaled = cls(root, entries, function, np.empty(0), np.empty(0), np.empty(0))
+        offered, is_screened = _offered_columns(root, entries, stacked, returns)
+        unscaled = cls(root, entries, function, offered, np.empty(0), np.empty(0), is_screened)
         stride = 1 + sum(map(_length, stacked)) // _ROWS_FOR_MEDIAN
         lows: list[np.ndarray] = []
         highs, samples = [], []
@@ -171,12 +84,21 @@ class Encoder:
         kept = np.flatnonzero(spread > 0)
         if not kept.size:
             return replace(unscaled, kept=np.zeros(1, int), offset=np.zeros(1), factor=np.zeros(1))
-        return replace(unscaled, kept=kept, offset=offset[kept], factor=1 / spread[kept])
+        columns = kept if function else offered[kept]
+        return replace(unscaled, kept=columns, offset=offset[kept], factor=1 / spread[kept])
 
     def __call__(self, stacked: Tree) -> np.ndarray:
         """Encode a stacked tree of N values; the result has shape (N, width)."""
-        scaled = (self._raw(stacked)[:, self.kept] - self.offset) * self.factor
-        return np.maximum(np.minimum(scaled, FARTHEST), -FARTHEST).astype(np.float32)
+        return self._scaled(self._raw(stacked))
+
+    def of_steps(self, steps: Sequence[Tree]) -> np.ndarray:
+        """Encode N values that are not stacked. Entries that are not read are not touched."""
+        if self.function:
+            return self._scaled(
+                self._from_function([trees.map_leaves(_as_numpy, s) for s in steps])
+            )
+        leaves = [[trees.leaf(s, e.path, self.root) for s in steps] for e in self.entries]
+        return self._scaled(self._from_entries(map(np.array, leaves)))
 
     @property
     def width(self) -> int:
@@ -198,7 +120,7 @@ class Encoder:
             names = entry.element_names(self.root) if entry.sizes else []
             for name, start, size in zip(names, entry.starts, entry.sizes, strict=True):
                 inside = (self.kept >= edge) & (self.kept < edge + size)
-                if inside.sum() > 2:
+                if inside.sum() > 2 and not self.is_screened:
                     found[name] = inside * (self.kept - edge + start)
                 edge += size
             edge += 0 if entry.sizes else entry.width
@@ -229,35 +151,95 @@ class Encoder:
         ]
         return cls(**{**state, "entries": entries, "function": function})
 
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        scaled = ((values[:, self.kept] if self.function else values) - self.offset) * self.factor
+        return np.maximum(np.minimum(scaled, FARTHEST), -FARTHEST).astype(np.float32)
+
     def _raw(self, stacked: Tree) -> np.ndarray:
         if self.function:
-            blocks = [self._from_function(self.function, stacked)]
-        else:
-            blocks = [entry.columns(stacked, self.root) for entry in self.entries]
-        values = np.concatenate(blocks, axis=1, dtype=np.float64)
-        if not np.isfinite(values).all():
-            names = [trees.path_name(self.root, entry.path) for entry in self.entries]
-            for block, name in zip(blocks, names or ["the feature function"], strict=True):
-                require_finite(block, name)
-        return values
+            return self._from_function(_each_step(stacked))
+        return self._from_entries(
+            trees.stacked_leaf(stacked, e.path, self.root) for e in self.entries
+        )
 
-    def _from_function(self, function: FeatureFunction, stacked: Tree) -> np.ndarray:
-        rows = [function(trees.at(stacked, t)) for t in range(_length(stacked))]
-        try:
-            values = np.array([np.ravel(row) for row in rows], dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{_FUNCTION_RULE}: {error}") from None
-        least = self.kept.max(initial=0) + 1
-        if not least <= values.shape[1] <= MAX_FEATURES:
-            raise ValueError(
-                f"the feature function returned {values.shape[1]:,} numbers, "
-                f"but {least:,.0f} to {MAX_FEATURES:,} are needed"
-            )
-        return values
+    def _from_entries(self, leaves: Iterable[np.ndarray]) -> np.ndarray:
+        parts = zip(self.entries, leaves, self._kept_of_each, strict=True)
+        blocks = [entry.columns(entry.checked(v, self.root), kept) for entry, v, kept in parts]
+        return np.concatenate(blocks, axis=1, dtype=np.float64)
+
+    @cached_property
+    def _kept_of_each(self) -> list[np.ndarray]:
+        edges = np.cumsum([0, *(entry.width for entry in self.entries)])
+        return [self.kept[(self.kept >= a) & (self.kept < b)] - a for a, b in pairwise(edges)]
+
+    def _from_function(self, steps: Sequence[Tree]) -> np.ndarray:
+        assert self.function
+        return _apply(self.function, steps, self.kept.max(initial=0) + 1)
 
 
-def _is_under(path: Path, key: str) -> bool:
-    return f"{'.'.join(map(str, path))}.".startswith(f"{key}.")
+def count_features(
+    root: str,
+    space: gym.Space,
+    stacked: Tree,
+    keys: Sequence[str] | None = None,
+    function: FeatureFunction | None = None,
+) -> int:
+    """About how many columns an encoder makes of long play. Raises if `stacked` cannot be read."""
+    if function:
+        return _apply(function, _each_step(stacked), 1).shape[1]
+    entries = select_entries(space, root, keys)
+    for entry in entries:
+        entry.checked(trees.stacked_leaf(stacked, entry.path, root), root)
+    categories = sum(sum(entry.sizes) for entry in entries)
+    return sum(entry.width for entry in entries) - max(0, categories - _LEAST_CATEGORIES)
+
+
+def _offered_columns(
+    root: str, entries: Sequence[Entry], stacked: Sequence[Tree], returns: np.ndarray | None
+) -> tuple[np.ndarray, bool]:
+    """The columns to measure, and whether categories that were seen are left out of them."""
+    is_category = np.repeat([bool(e.sizes) for e in entries], [e.width for e in entries]) > 0
+    most = max(_LEAST_CATEGORIES, _ONE_HOT_NUMBERS // sum(map(_length, stacked)))
+    if is_category.sum() <= _LEAST_CATEGORIES:
+        return np.arange(len(is_category)), False
+    edges = np.cumsum([0, *(entry.width for entry in entries)])
+    targets = np.ones(len(stacked)) if returns is None else returns - returns.mean()
+    totals, squares, products = np.zeros((3, len(is_category)))
+    for tree, target in zip(stacked, targets, strict=True):
+        seen = [
+            entry.checked(trees.stacked_leaf(tree, entry.path, root), root).ravel() + edge
+            for entry, edge in zip(entries, edges, strict=False)
+            if entry.sizes
+        ]
+        counts = np.bincount(np.concatenate(seen), minlength=len(is_category))
+        totals, squares, products = totals + counts, squares + counts**2, products + target * counts
+    relevance = products**2 / (squares - totals**2 / len(stacked) + 1)
+    ranked = np.lexsort((-relevance, totals == 0))[: min(most, np.count_nonzero(totals))]
+    return np.union1d(np.flatnonzero(~is_category), ranked), bool(np.count_nonzero(totals) > most)
+
+
+def _apply(function: FeatureFunction, steps: Sequence[Tree], least: int) -> np.ndarray:
+    rows = [function(step) for step in steps]
+    try:
+        values = np.array([np.ravel(row) for row in rows], dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{_FUNCTION_RULE}: {error}") from None
+    if not least <= values.shape[1] <= MAX_FEATURES:
+        raise ValueError(
+            f"the feature function returned {values.shape[1]:,} numbers, "
+            f"but {least:,.0f} to {MAX_FEATURES:,} are needed"
+        )
+    require_finite(values, "the feature function")
+    return values
+
+
+def _each_step(stacked: Tree) -> list[Tree]:
+    return [trees.at(stacked, t) for t in range(_length(stacked))]
+
+
+def _as_numpy(leaf: Any) -> Any:
+    """`leaf` as a feature function would get it from a stacked episode."""
+    return np.asarray(leaf)[()] if isinstance(leaf, list | int | float) else leaf
 
 
 def _length(stacked: Tree) -> int:

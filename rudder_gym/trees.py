@@ -1,6 +1,6 @@
 """Nested observations and actions: dicts and tuples with arrays at the leaves."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,43 @@ from gymnasium import spaces
 
 Tree = Any
 Path = tuple[str | int, ...]
+_RAGGED_SPACES = (spaces.Sequence, spaces.Graph, spaces.OneOf)
 
 
-def stack(steps: Sequence[Tree]) -> Tree:
-    """Turn one tree per step into one tree whose leaves have a leading axis of steps."""
+def stack(steps: Sequence[Tree], space: spaces.Space | None = None) -> Tree:
+    """Turn one tree per step into one tree whose leaves have a leading axis of steps.
+
+    If `space` is given, entries that may differ in shape become arrays of objects.
+    """
     first = steps[0] if len(steps) else None
+    if isinstance(space, _RAGGED_SPACES):
+        return np.fromiter(steps, object, len(steps))
+    branches = dict(_branches(space))
     if isinstance(first, Mapping):
-        return {key: stack([step[key] for step in steps]) for key in first}
+        return {key: stack([step[key] for step in steps], branches.get(key)) for key in first}
     if isinstance(first, tuple):
-        return tuple(stack(column) for column in zip(*steps, strict=True))
+        columns = enumerate(zip(*steps, strict=True))
+        return tuple(stack(column, branches.get(index)) for index, column in columns)
     return np.array(steps)
+
+
+def unbatch(space: spaces.Space | None, batch: Tree, count: int) -> list[Tree]:
+    """A copy of each of the `count` values of `space` in a vector env's `batch`."""
+    if not isinstance(space, spaces.Tuple) and not isinstance(batch, Mapping):
+        return list(snapshot(batch))
+    branches = dict(_branches(space))
+    keys = batch if isinstance(batch, Mapping) else branches
+    parts = {key: unbatch(branches.get(key), batch[key], count) for key in keys}
+    rows = zip(*parts.values(), strict=True) if parts else [()] * count
+    if isinstance(space, spaces.Tuple):
+        return list(rows)
+    return [dict(zip(parts, row, strict=True)) for row in rows]
+
+
+def _branches(space: spaces.Space | None) -> Iterable[tuple[Any, spaces.Space]]:
+    if isinstance(space, spaces.Dict):
+        return space.items()
+    return enumerate(space) if isinstance(space, spaces.Tuple) else ()
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
@@ -25,7 +52,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, branch) for key, branch in tree.items()}
     if isinstance(tree, tuple):
-        return tuple(map_leaves(function, branch) for branch in tree)
+        branches = tuple(map_leaves(function, branch) for branch in tree)
+        return (
+            spaces.GraphInstance(*branches) if isinstance(tree, spaces.GraphInstance) else branches
+        )
     return function(tree)
 
 
@@ -51,6 +81,16 @@ def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from leaves(branch, (*path, index))
     else:
         yield path, tree
+
+
+def leaf(tree: Tree, path: Path, root: str) -> Any:
+    """Return the leaf of one step's tree at `path`; errors call the tree `root`."""
+    try:
+        for key in path:
+            tree = tree[key]
+    except (KeyError, IndexError, TypeError):
+        raise ValueError(f"{path_name(root, path)} is missing") from None
+    return tree
 
 
 def stacked_leaf(tree: Tree, path: Path, root: str) -> np.ndarray:

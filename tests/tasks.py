@@ -150,6 +150,49 @@ class Drift(Task):
         return int(self.point.sum() > 0) if abs(self.point.sum()) > 0.5 else None
 
 
+class Counting(Task):
+    """Shows the time and the sum of the actions, and pays that sum at the end.
+
+    Setting `fault` spoils the next step's "reward" or "observation", or makes it "raise".
+    """
+
+    steps, fault = 10, None
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def begin(self):
+        self.total = 0
+
+    def observe(self):
+        return np.array([self.t, self.total], np.float32) / self.steps
+
+    def act(self, action):
+        self.total += action
+
+    def outcome(self):
+        return self.total
+
+    def step(self, action):
+        fault, self.fault = self.fault, None
+        if fault == "raise":
+            raise ConnectionError
+        seen, reward, *rest = super().step(action)
+        seen = seen * np.nan if fault == "observation" else seen
+        return seen, np.nan if fault == "reward" else reward, *rest
+
+
+class Flaky(rg.AdditiveModel):
+    """Raises each of `faults` in one fit. Its copies share that list."""
+
+    def __init__(self, faults=(), **options):
+        super().__init__(**options)
+        self.next_fault = lambda: faults.pop() if faults else None
+
+    def fit(self, episodes):
+        if fault := self.next_fault():
+            raise fault
+        return super().fit(episodes)
+
+
 def episodes_of(episodes, action_space):
     """`Episodes`, for episodes whose observations are unbounded vectors."""
     episodes = list(episodes)

@@ -39,7 +39,7 @@ def test_a_dask_cluster_gives_the_same_scores_as_this_process(tmp_path):
     address_file, dask = tmp_path / "scheduler.json", [sys.executable, "-m", "dask"]
     shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     shared += ["--scheduler-file", address_file]
-    worker = [*dask, "worker", *shared, "--nthreads", "1", "--no-nanny"]
+    worker = [*dask, "worker", *shared, "--nthreads", "2", "--no-nanny"]
     commands = [[*dask, "scheduler", *shared, "--port", "0"], worker, worker]
     processes = [
         subprocess.Popen(c, cwd=ROOT, env={**os.environ, "PYTHONPATH": str(ROOT)}) for c in commands

@@ -3,6 +3,7 @@ import sys
 import warnings
 
 import crafter
+import gymnasium as gym
 import minari
 import numpy as np
 import pytest
@@ -101,7 +102,7 @@ def test_real_crafter_is_recorded_read_and_wrapped(tmp_path):
 def write_minari(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
 
-    def write(episodes, observations=lambda episode: episode.observations):
+    def write(episodes, observations=lambda episode: episode.observations, **options):
         buffers = [
             EpisodeBuffer(
                 observations=observations(e),
@@ -116,14 +117,15 @@ def write_minari(tmp_path, monkeypatch):
         spaces = {name: getattr(episodes, name) for name in ("observation_space", "action_space")}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return minari.create_dataset_from_buffers("play-v0", buffers, **spaces)
+            return minari.create_dataset_from_buffers("play-v0", buffers, **spaces, **options)
 
     return write
 
 
 def test_minari_by_id_folder_or_object(write_minari, tmp_path):
     episodes = rg.collect(Room(), 3)
-    for source in (write_minari(episodes), "play-v0", tmp_path / "play-v0"):
+    dataset = write_minari(episodes)
+    for source in (dataset, "play-v0", tmp_path / "play-v0", dataset.spec.data_path):
         loaded = load_minari(source)
         np.testing.assert_equal(loaded[2].observations, episodes[2].observations)
         np.testing.assert_array_equal(loaded.returns, episodes.returns)
@@ -201,3 +203,77 @@ def test_the_plot_shows_credit_rewards_and_labels(tmp_path):
     assert [(text.get_text(), text.xy[0]) for text in ax.texts] == [
         ("iron_ore +1", ore_step(3) + 1)
     ]
+
+
+def test_minari_data_may_hold_actions_that_the_env_clipped(write_minari):
+    episodes = rg.collect(
+        gym.make("Pendulum-v1", max_episode_steps=3), 1, lambda _: np.float32([2.1])
+    )
+    assert load_minari(write_minari(episodes))[0].actions.max() == pytest.approx(2.1)
+
+
+def test_a_long_episode_that_minari_cuts_short_is_refused(write_minari):
+    long = rg.Episode(np.zeros(40_001, int), np.zeros(40_000, int), np.ones(40_000))
+    episodes = rg.Episodes([long], gym.spaces.Discrete(2), gym.spaces.Discrete(2))
+    with pytest.raises(ValueError, match=r"40,000 steps.*only 32,767"):
+        load_minari(write_minari(episodes, data_format="arrow"))
+
+
+def write_task(folder, paid, ingots=0):
+    """Run i is paid `paid[i]` on its last step, and run 0 gets `ingots` on the way."""
+    for index, last in enumerate(paid):
+        arrays = minerl_arrays(0)
+        arrays["reward"][-1] = last
+        if ingots and not index:
+            arrays["observation$inventory$iron_ingot"][21:], arrays["reward"][20] = (
+                ingots,
+                128 * ingots,
+            )
+        write_run(folder / f"run-{index}", arrays)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("task", "paid", "ingots", "returns"),
+    [
+        ("MineRLTreechop-v0", [3, 5], 0, [4, 6]),
+        ("MineRLNavigateDense-v0", [0, 100], 0, [1, 101]),
+        ("MineRLObtainIronPickaxe-v0", [128, 256], 0, [0, 1]),
+        ("MineRLObtainDiamond-v0", [128, 256], 0, [0, 0]),
+        ("MineRLObtainDiamondDense-v0", [0, 1024], 8, [0, 1]),
+        ("MineRLObtainIronPickaxeDense-v0", [0, 256], 3, [0, 1]),
+        ("renamed", [0, 1024], 0, [0, 1]),
+    ],
+)
+def test_success_is_the_tasks_own(task, paid, ingots, returns, tmp_path):
+    assert load_minerl(write_task(tmp_path / task, paid, ingots)).returns.tolist() == returns
+
+
+def test_dense_data_without_an_inventory_is_judged_by_its_last_payment(tmp_path):
+    folder = tmp_path / "MineRLObtainDiamondDenseVectorObf-v0"
+    for name, rewards in (("ingots", [1024, 256, 0]), ("with a diamond", [1024, 256, 1024])):
+        vectors = {"observation$vector": np.zeros((4, 2)), "action$vector": np.zeros((3, 2))}
+        write_run(folder / name, {"reward": np.array(rewards), **vectors})
+    assert load_minerl(folder).returns.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="pays by quantity"):
+        load_minerl(folder, success=256)
+
+
+def test_the_command_can_keep_minerls_own_rewards(tmp_path, capsys):
+    source = str(write_minerl(tmp_path, 4))
+    assert main(["fit", source, "-o", str(tmp_path / "model"), "--success", "none"]) == 0
+    assert "mean return 545" in capsys.readouterr().out
+
+
+def test_crafter_takes_its_seed_and_keeps_its_pictures_shape(tmp_path):
+    def first_pictures(seed):
+        world = crafter.Env(area=(16, 16), size=(72, 45))
+        env = rg.from_gym(crafter.Recorder(world, tmp_path, save_video=False, save_episode=False))
+        pictures = env.reset(seed=seed)[0], env.reset()[0]
+        assert pictures[1] in env.observation_space
+        np.testing.assert_array_equal(pictures[1], world.render())
+        return np.array(pictures)
+
+    first = first_pictures(1)
+    np.testing.assert_array_equal(first, first_pictures(1))
+    assert (first != first_pictures(2)).any() and (first[0] != first[1]).any()

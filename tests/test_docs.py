@@ -2,9 +2,11 @@ import re
 import runpy
 
 import pytest
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 import rudder_gym as rg
-from examples import own_priors, quickstart
+from examples import own_loop, own_priors, quickstart
+from rudder_gym.wrappers.stack import StackControls
 from tests.recordings import write_crafter
 from tests.snippets import PAGES, ROOT, shorten_training, snippets
 
@@ -23,7 +25,11 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     names = {}
     for snippet in snippets(page):
         exec(snippet, names)
-    assert names["rg"] is rg
+    agents = [value for value in names.values() if isinstance(value, BaseAlgorithm)]
+    models = [value for value in names.values() if isinstance(value, rg.ReturnModel)]
+    stats = [value.stats() for value in names.values() if isinstance(value, StackControls)]
+    work = [agent.num_timesteps for agent in agents] + [model.episodes_fitted for model in models]
+    assert any(work + [each.get("episodes") for each in stats]), "nothing was trained or played"
 
 
 def test_links_lead_to_files():
@@ -42,6 +48,12 @@ def test_the_quickstart_prints_both_rates_and_saves_its_picture(tmp_path, monkey
 
 def test_the_own_model_example_earns_its_say():
     assert runpy.run_path(ROOT / "examples" / "own_model.py")["env"].model.say > 0.9
+
+
+def test_the_own_loop_example_learns_from_withheld_reward():
+    stats = own_loop.train(own_loop.Options(updates=12))
+    assert stats["say"] == 1
+    assert stats["true_return"] > 0.8
 
 
 def test_the_own_priors_example_reports_true_returns(monkeypatch, capsys):

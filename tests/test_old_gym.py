@@ -79,3 +79,51 @@ def test_time_outs_and_errors_are_truncations(old, flags, learned):
 def test_milestones_become_success(success, paid):
     episodes = rg.collect(rg.MineRLSuccess(OldEnv(), success), 2)
     assert episodes[1].rewards.tolist() == [0, 0, paid]
+
+
+class CountsToATimeOut:
+    """As MineRL 1.0's wrappers do, it reads ESC on every step and never clears its count."""
+
+    observation_space = OldEnv.observation_space
+    action_space = SimpleNamespace(spaces={name: SimpleNamespace(n=2) for name in ("ESC", "jump")})
+
+    def __init__(self):
+        self.env, self.timeout, self.num_steps = OldEnv(steps=99), 3, 0
+
+    def reset(self):
+        return self.env.reset()
+
+    def step(self, action):
+        self.num_steps += 1
+        observation, reward, _, info = self.env.step(action)
+        return observation, reward, action["ESC"] or self.num_steps >= self.timeout, info
+
+
+def test_episodes_after_a_time_out_have_their_whole_length():
+    episodes = rg.collect(rg.from_gym(CountsToATimeOut()), 3, lambda seen: {"jump": 1, "ESC": 0})
+    assert list(map(len, episodes)) == [3, 3, 3]
+
+
+def test_escape_may_be_left_out_of_an_action():
+    env = rg.from_gym(CountsToATimeOut())
+    env.reset()
+    assert [env.step(action)[2] for action in ({"jump": 1}, {"ESC": 1})] == [False, True]
+
+
+def test_a_picture_of_another_shape_is_not_reshaped():
+    old = OldEnv()
+    old.observation_space = SimpleNamespace(low=0, high=9, shape=(2, 3), dtype=np.dtype("uint8"))
+    old.reset = lambda: np.zeros((3, 2))
+    with pytest.raises(ValueError, match=r"shape \(3, 2\)"):
+        rg.from_gym(old).reset()
+
+
+@pytest.mark.parametrize(("ingots", "paid"), [(8, 0), (0, 1)])
+def test_ingots_in_a_dense_task_are_no_diamond(ingots, paid):
+    old = OldEnv(steps=1)
+    old.task = SimpleNamespace(name="MineRLObtainDiamondDense-v0")
+    counts = SimpleNamespace(spaces={"iron_ingot": OldEnv.observation_space.spaces["logs"]})
+    old.observation_space = SimpleNamespace(spaces={"inventory": counts})
+    old.reset = lambda: {"inventory": {"iron_ingot": 0}}
+    old.step = lambda action: ({"inventory": {"iron_ingot": ingots}}, 1024, True, {})
+    assert rg.collect(rg.MineRLSuccess(old), 1).returns.tolist() == [paid]

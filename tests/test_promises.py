@@ -1,8 +1,9 @@
-"""The seven promises of the redistribution wrappers."""
+"""The promises of the redistribution wrappers."""
 
 import copy
 import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -56,14 +57,23 @@ def test_frozen_rewards_are_causal_and_survive_saving(seed, tmp_path):
         np.testing.assert_allclose(model.predict(other)[:t], model.predict(episode)[:t], **close)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::3])
-def test_each_episode_is_scored_by_the_model_it_began_with(seed):
-    env, model = random_task(seed)
-    wrapped = rg.RewardRedistribution(env, model)
-    for index in range(20):
-        before = wrapped.model
-        ((episode, paid),) = play(wrapped, 1, seed=index)
-        np.testing.assert_allclose(paid, before.redistribute(episode), atol=1e-6 * abs(env.scale))
+def test_each_episode_is_scored_by_the_model_it_began_with():
+    # The short episodes bring refits in the middle of the long ones.
+    makers = [
+        lambda n=n: rg.DelayedReward(gym.make("Pendulum-v1", max_episode_steps=n)) for n in (3, 40)
+    ]
+    envs = rg.VectorRedistribution(
+        gym.vector.SyncVectorEnv(makers, autoreset_mode="SameStep"), "sparse"
+    )
+    envs.reset(seed=0)
+    differences = []
+    for actions in np.random.default_rng(0).uniform(-2, 2, (4, 40, 2, 1)):
+        first = envs.model
+        paid = [envs.step(each)[1][1] for each in actions]
+        episode = envs.rule.learner._buffer.episodes[-1]
+        np.testing.assert_allclose(paid, first.redistribute(episode), atol=1e-5)
+        differences.append(np.abs(paid - envs.model.redistribute(episode))[20:].max())
+    assert min(differences[:2]) > 0.01
 
 
 def test_refitting_the_users_model_does_not_reach_a_running_episode(env, episodes):
@@ -185,6 +195,14 @@ def test_same_seed_same_numbers_and_no_global_state_is_touched(name, env, episod
         runs.append(wrapped.model.predict(episodes[0]))
         np.testing.assert_equal(global_state(), before)
     np.testing.assert_array_equal(*runs)
+
+
+def test_fits_in_several_threads_give_the_same_numbers(episodes):
+    def predictions(_):
+        return rg.AdditiveModel(network="mlp", updates=50).fit(episodes).predict(episodes[0])
+
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(predictions, range(3))), [predictions(0)] * 3)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,6 +1,7 @@
 """What stable-baselines3 really does around the wrappers."""
 
 import copy
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -264,18 +265,23 @@ def test_vec_normalize_goes_outside_and_evaluation_uses_a_frozen_twin():
     def stack(**options):
         return VecNormalize(VecRedistribution(make_vec_env(KEY_CHEST, 1), **options))
 
-    evaluation = EvalCallback(stack(learn=False), eval_freq=64, n_eval_episodes=1, verbose=0)
-    PPO("MlpPolicy", stack(), **ON_POLICY).learn(64, evaluation)
-    assert evaluation.last_mean_reward in (0, 1)
+    training, twin = stack(), stack(learn=False)
+    PPO("MlpPolicy", training, **ON_POLICY).learn(64, EvalCallback(twin, eval_freq=64, verbose=0))
+    assert (training.rule.learner.episodes_seen, twin.rule.learner.episodes_seen) == (2, 0)
+    assert twin.stats()["episodes"] == 5
     with pytest.warns(UserWarning, match="belongs outside"):
         VecRedistribution(VecNormalize(make_vec_env(KEY_CHEST, 1)))
 
 
-def test_the_rl_zoo_config_runs(tmp_path):
-    config = Path(__file__).parents[1] / "examples" / "rl_zoo.yml"
-    arguments = f"--env {KEY_CHEST} --gym-packages rudder_gym -n 1000 --eval-freq 800 --seed 0"
-    command = [sys.executable, "-m", "rl_zoo3.train", "--conf-file", config, *arguments.split()]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert "held_out_error" in result.stdout
+def test_the_rl_zoo_config_runs_and_resumes_its_learner(tmp_path):
+    def train(more):
+        config = Path(__file__).parents[1] / "examples" / "rl_zoo.yml"
+        arguments = f"--env {KEY_CHEST} --gym-packages rudder_gym -n 1000 --seed 0 {more}"
+        command = [sys.executable, "-m", "rl_zoo3.train", "--conf-file", config, *arguments.split()]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return float(re.findall(r"fits +\| (\S+)", result.stdout)[-1])
+
+    fits = train("--eval-freq 800")
     assert list(tmp_path.rglob("best_model.zip"))
+    assert train(f"--eval-freq -1 -i logs/ppo/{KEY_CHEST}_1/{KEY_CHEST}.zip") > fits > 0

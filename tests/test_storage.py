@@ -91,7 +91,7 @@ def test_newer_foreign_and_pickled_files_are_refused(model, tmp_path, monkeypatc
         (tmp_path / "newer", "version 3 is newer"),
         (tmp_path / "pickled.npz", "allow_pickle"),
         (tmp_path / "foreign.npz", "not a model file"),
-        (FORMAT_1 / "auto.learner", "a learner file, not a model file"),
+        (FORMAT_1 / "counts.beliefs", "a beliefs file, not a model file"),
     ):
         with pytest.raises(ValueError, match=message):
             rg.load_model(path)
@@ -128,3 +128,12 @@ write_file(sys.argv[1], "model", {})
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "model"]).returncode == 9
     loaded = rg.load_model(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(EPISODE), model.predict(EPISODE))
+
+
+def test_an_error_in_saving_names_the_users_file(model, tmp_path, monkeypatch):
+    def refuse(path, *arguments):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    monkeypatch.setattr(Path, "open", refuse)  # permissions do not bind root
+    with pytest.raises(PermissionError, match=r"denied: '.*mine\.model'$"):
+        model.save(tmp_path / "mine.model")

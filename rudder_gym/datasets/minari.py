@@ -22,15 +22,26 @@ def load_minari(dataset: Any) -> Episodes:
             episodes.append(Episode(*arrays, truncated=truncated, extras={"name": str(data.id)}))
         except (ValueError, OSError, LookupError, RuntimeError, AssertionError) as error:
             raise ValueError(f"episode {index} of {dataset.id} is damaged: {error}") from None
+        (metadata,) = dataset.storage.get_episode_metadata([data.id])
+        if (steps := metadata.get("total_steps", 0)) > len(data.rewards):
+            raise ValueError(
+                f"episode {index} of {dataset.id} has {steps:,} steps, but Minari hands back only "
+                f"{len(data.rewards):,}, as its Arrow and Parquet formats do with long episodes. "
+                "Record the dataset with data_format='hdf5'"
+            )
     return Episodes(episodes, dataset.observation_space, dataset.action_space)
+
+
+def minari_metadata(folder: Path) -> Path | None:
+    """The dataset's metadata file, if `folder` is a Minari dataset or its data folder."""
+    files = folder / "data/metadata.json", folder / "metadata.json"
+    return next((f for f in files if f.is_file() and f.absolute().parent.name == "data"), None)
 
 
 def _open(name: str | Path) -> Any:
     minari = require("minari", extra="minari")
     by_id = minari.storage.get_dataset_path() / name
-    metadata = next(
-        (f for root in (by_id, Path(name)) if (f := root / "data/metadata.json").is_file()), None
-    )
+    metadata = minari_metadata(by_id) or minari_metadata(Path(name).expanduser())
     if metadata is None:
         raise FileNotFoundError(f"{name} is not a Minari dataset, here or at {by_id}")
     try:

@@ -9,10 +9,10 @@ from gymnasium import spaces
 
 from rudder_gym import trees
 from rudder_gym.datasets import recordings
+from rudder_gym.envs.minerl_tasks import DIAMOND_REWARD, goal_of, reached
 from rudder_gym.envs.old_gym import Enum
 from rudder_gym.episodes import Episode, Episodes
 from rudder_gym.models.storage import FilePath, read_arrays
-from rudder_gym.wrappers.minerl import DIAMOND_REWARD
 
 _FILES = ("rendered.npz", "metadata.json", "recording.mp4")
 _TOOLS = tuple(f"{m}_{tool}" for m in ("wooden", "stone", "iron") for tool in ("axe", "pickaxe"))
@@ -35,11 +35,11 @@ def load_minerl(
     folder: FilePath,
     *,
     env_id: str | None = None,
-    success: float | None = DIAMOND_REWARD,
+    success: float | str | None = "auto",
     skip_damaged: bool = False,
     max_bytes: int = recordings.MAX_RECORDING_BYTES,
 ) -> Episodes:
-    """Read demonstrations of the Obtain tasks in order of name, without their videos.
+    """Read demonstrations in order of name, without their videos.
 
     Entries are named as in the live env. Each episode's `extras` hold its "name", and MineRL's
     milestone rewards as "env_rewards" (T,).
@@ -47,13 +47,25 @@ def load_minerl(
     Args:
         folder: The data root, or one environment's folder in it.
         env_id: Which environment to read, if the root holds several.
-        success: The return is 1 if any step paid this much, and otherwise 0. The metadata's own
-            flag is unreliable. None keeps the milestone rewards.
+        success: The return is 1 if the run got an item worth this much, and otherwise 0; the
+            metadata's own flag is unreliable. None keeps MineRL's rewards. "auto" takes the
+            diamond or the iron pickaxe, as the folder's name says, and None for other tasks.
         skip_damaged: Warn about a damaged demonstration and go on, instead of raising a ValueError.
         max_bytes: A file that unpacks to more is refused unread.
     """
-    read = partial(_read_run, success=success, max_bytes=max_bytes)
-    return recordings.read_recordings(_runs(env_folder(folder, env_id)), read, skip_damaged)
+    if isinstance(success, str) and success != "auto":
+        raise ValueError(f"success must be a reward, None or 'auto', got {success!r}")
+    folder = env_folder(folder, env_id)
+    task, read = folder.resolve().name, partial(_read_run, max_bytes=max_bytes)
+    episodes = recordings.read_recordings(_runs(folder), read, skip_damaged)
+    if isinstance(success, str):  # a renamed folder tells nothing, but a diamond in it does
+        has_diamond = max(episode.rewards.max() for episode in episodes) >= DIAMOND_REWARD
+        success = goal_of(task) or (DIAMOND_REWARD if has_diamond else None)
+    if success is not None:
+        for episode in episodes:
+            won = reached(success, task, episode.rewards, episode.observations.get("inventory"))
+            episode.rewards = recordings.final_reward(len(episode), won)
+    return episodes
 
 
 def load_plain_twin(obfuscated: Path, name: str, steps: int) -> Episode | None:
@@ -62,12 +74,12 @@ def load_plain_twin(obfuscated: Path, name: str, steps: int) -> Episode | None:
     twin = folder.with_name(folder.name.replace("VectorObf", "")) / name
     if twin.parent == folder or not (twin / _FILES[0]).is_file():
         return None
-    read = partial(_read_run, success=None, max_bytes=recordings.MAX_RECORDING_BYTES)
+    read = partial(_read_run, max_bytes=recordings.MAX_RECORDING_BYTES)
     (episode,) = recordings.read_recordings([twin], read, skip_damaged=False)
     return episode if len(episode) == steps else None
 
 
-def _read_run(run: Path, success: float | None, max_bytes: int) -> recordings.Recording:
+def _read_run(run: Path, max_bytes: int) -> recordings.Recording:
     arrays = read_arrays(run / _FILES[0], max_bytes, ("observation", "action", "reward"))
     milestones = arrays.pop("reward")
     found: dict[str, dict[trees.Path, np.ndarray]] = {"observation": {}, "action": {}}
@@ -78,8 +90,6 @@ def _read_run(run: Path, success: float | None, max_bytes: int) -> recordings.Re
     actions, action_space = _nest(found["action"], "action")
     extras = {"name": run.name, "env_rewards": milestones}
     episode = Episode(observations, actions, milestones, extras=extras)
-    if success is not None:
-        episode.rewards = recordings.final_reward(len(episode), milestones.max() >= success)
     return episode, observation_space, action_space
 
 

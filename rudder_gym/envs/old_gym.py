@@ -1,6 +1,6 @@
 """Environments with the old Gym API, such as MineRL's and Crafter's, as Gymnasium environments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rudder_gym import trees
+from rudder_gym.arguments import require_single_agent
 from rudder_gym.episodes import ended_in_error, is_vector_env
 from rudder_gym.trees import Tree
 
@@ -40,6 +41,7 @@ def from_gym(env: Any) -> gym.Env:
     """
     if isinstance(env, gym.Env):
         return env
+    require_single_agent(env)
     if is_vector_env(env):
         raise TypeError(
             "this is a vector env: use rudder_gym.sb3.VecRedistribution for SB3's, "
@@ -59,6 +61,14 @@ class OldGymEnv(gym.Env):
         self.gym_env = env
         self.observation_space = _convert_space(env.observation_space)
         self.action_space = _convert_space(env.action_space)
+        self._crafter: Any = next(
+            (e for e in _layers(env) if {"_seed", "_episode", "_world"} <= vars(e).keys()), None
+        )
+        if self._crafter is not None and self._has_crafters_pictures():
+            width, height = (
+                self._crafter._size
+            )  # it declares (width, height), and draws the other way
+            self.observation_space = spaces.Box(0, 255, (height, width, 3), np.uint8)
         limits = (getattr(env, "spec", None), getattr(getattr(env, "unwrapped", env), "task", None))
         self._step_limit = min(getattr(it, "max_episode_steps", None) or np.inf for it in limits)
         self._steps = 0
@@ -70,13 +80,21 @@ class OldGymEnv(gym.Env):
         seed = None if seed is None else int(seed)
         super().reset(seed=seed)
         self._seeded |= seed is not None
-        if self._seeded and hasattr(self.gym_env, "seed"):  # MineRL forgets it after each reset
+        if self._crafter is not None:  # it takes a seed only in its constructor
+            if seed is not None:
+                self._crafter._seed, self._crafter._episode = seed, 0
+        elif self._seeded and hasattr(self.gym_env, "seed"):  # MineRL forgets it after each reset
             self.gym_env.seed(int(self.np_random.integers(2**31)) if seed is None else seed)
+        for layer in _layers(self.gym_env):
+            if {"timeout", "num_steps"} <= vars(layer).keys():  # MineRL 1.0 never resets this count
+                layer.num_steps = 0
         self._steps = 0
         return _convert(self.gym_env.reset(), self.observation_space, "observation"), {}
 
     def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
         old_action = _convert(action, self.action_space, "action")
+        if isinstance(self.action_space, spaces.Dict) and "ESC" in self.action_space.spaces:
+            old_action.setdefault("ESC", 0)  # MineRL 1.0 reads it, given or not
         observation, reward, done, info = self.gym_env.step(old_action)
         self._steps += 1
         cut_off = bool(
@@ -94,6 +112,16 @@ class OldGymEnv(gym.Env):
     def close(self) -> None:
         if hasattr(self.gym_env, "close"):
             self.gym_env.close()
+
+    def _has_crafters_pictures(self) -> bool:
+        return self.observation_space.shape == self._crafter.observation_space.shape
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """`env` and the old-Gym or Crafter wrappers inside it."""
+    while hasattr(env, "__dict__"):
+        yield env
+        env = vars(env).get("env", vars(env).get("_env"))
 
 
 def _convert_space(space: Any) -> gym.Space:
@@ -146,4 +174,7 @@ def _convert_leaf(value: Any, space: gym.Space, is_action: bool) -> Any:
         if is_action and number not in range(space.start, space.start + space.n):
             raise ValueError(f"{number!r} is outside the space {space}")
         return int(number) if is_action else np.int64(number)
-    return np.asarray(value, dtype=space.dtype).reshape(space.shape or ())
+    array, shape = np.asarray(value, dtype=space.dtype), space.shape or ()
+    if array.squeeze().ndim > 1 and array.squeeze().shape != tuple(n for n in shape if n != 1):
+        raise ValueError(f"it has shape {array.shape}, but its space is {space}")
+    return array.reshape(shape)

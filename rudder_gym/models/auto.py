@@ -85,6 +85,17 @@ class AutoModel(BuiltInModel):
         reason = "No model foretells unseen returns" if self.errors else "No reward is late"
         return f"{self!r}\n{reason}, so nothing is moved."
 
+    def count_features(
+        self, episode: Episode, observation_space: gym.Space, action_space: gym.Space
+    ) -> int:
+        given = episode, observation_space, action_space
+        counts = [
+            as_model(c).count_features(*given) for c in self.candidates if not isinstance(c, str)
+        ]
+        if len(counts) < len(self.candidates):
+            counts.append(super().count_features(*given))
+        return max(counts)
+
     def lag_gain(self, episode: Episode) -> float:
         lags: Any = isinstance(self._fitted, Blend) and self._fitted.timing.lags
         return lags.predictor.gain(lags.encode(episode)) if lags else 0.0

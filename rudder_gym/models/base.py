@@ -71,6 +71,16 @@ class ReturnModel(ABC):
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:  # noqa: B027
         """Raise a ValueError if the model cannot work with an env that has these spaces."""
 
+    def count_features(
+        self, episode: Episode, observation_space: gym.Space, action_space: gym.Space
+    ) -> int:
+        """How many numbers a fit makes of each step, or 0 if that is not known.
+
+        Raises:
+            ValueError: The model could not read `episode`.
+        """
+        return 0
+
     def save(self, path: FilePath) -> None:
         """Write the model to one file that `load_model` reads. The built-in models can."""
         raise NotImplementedError(f"{type(self).__name__} does not implement save")

@@ -38,13 +38,19 @@ def model_from_state(
 
 
 def load_model(path: FilePath, *, features: FeatureFunction | None = None) -> BuiltInModel:
-    """Read a file written by `model.save`. No code from the file is run.
+    """Read a file written by `model.save` or `save_learner`. No code from the file is run.
 
     Args:
         path: The file. It may unpack to at most 4 GiB.
         features: The model's feature function, if it was made with one.
     """
-    return read_file(path, "model", lambda state: model_from_state(state, features))
+    return read_file(
+        path,
+        {
+            "model": lambda state: model_from_state(state, features),
+            "learner": lambda state: model_from_state(state["model"], features),
+        },
+    )
 
 
 def as_model(model: Any, seed: int = 0) -> ReturnModel:

@@ -11,8 +11,9 @@ import gymnasium as gym
 import numpy as np
 
 from rudder_gym.arguments import as_seed, require_function
+from rudder_gym.entries import select_entries
 from rudder_gym.episodes import Episode, Episodes, all_equal
-from rudder_gym.features import Encoder, FeatureFunction, select_entries
+from rudder_gym.features import Encoder, FeatureFunction, count_features
 from rudder_gym.models.base import ReturnModel, Tracker
 from rudder_gym.models.fit import Fit
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
@@ -134,6 +135,13 @@ class BuiltInModel(ReturnModel):
         else:
             self._check_supported(observation_space, action_space)
 
+    def count_features(
+        self, episode: Episode, observation_space: gym.Space, action_space: gym.Space
+    ) -> int:
+        seen = episode.observations
+        width = count_features("observation", observation_space, seen, self.keys, self.features)
+        return width + count_features("action", action_space, episode.actions)
+
     def save(self, path: FilePath) -> None:
         """Write the model, with its say, to one file that `load_model` reads."""
         write_file(path, "model", self.to_state())
@@ -178,11 +186,10 @@ class BuiltInModel(ReturnModel):
 
     def _fit_encoders(self, episodes: Episodes) -> Encoders:
         observations, actions = [e.observations for e in episodes], [e.actions for e in episodes]
+        space, returns = episodes.observation_space, episodes.returns
         return Encoders(
-            Encoder.fit(
-                "observation", episodes.observation_space, observations, self.keys, self.features
-            ),
-            Encoder.fit("action", episodes.action_space, actions),
+            Encoder.fit("observation", space, observations, self.keys, self.features, returns),
+            Encoder.fit("action", episodes.action_space, actions, returns=returns),
         )
 
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym import trees
-from rudder_gym.episodes import Episode
+from rudder_gym.episodes import BadValue, Episode
 from rudder_gym.features import Encoder, FeatureFunction
 from rudder_gym.models.dynamics import Dynamics
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
@@ -115,7 +114,12 @@ class FitTracker(BatchedTracker):
     def step_all(
         self, trackers: Sequence[FitTracker], steps: Sequence[Step], peek: bool
     ) -> np.ndarray:
-        batch, guessed = self._encode(steps)
+        try:
+            batch, guessed = self._encode(steps)
+        except BadValue as error:  # its step is a row of the batch
+            name, row, *rest = error.args
+            ahead, index = divmod(row, len(steps))
+            raise BadValue(name, trackers[index]._taken + ahead, *rest) from None
         states = np.array([tracker.state for tracker in trackers])
         for row, tracker in enumerate(trackers):
             if tracker._guessed is not None:
@@ -136,8 +140,8 @@ class FitTracker(BatchedTracker):
         (observe, act), count = self.fit.encoders, len(steps)
         is_read = self.fit.predictor.reads_next_observation
         guessed = is_read and any(each is None for each in following)
-        seen = observe(trees.stack(observations + (following if is_read and not guessed else ())))
-        now, then, chosen = seen[:count], seen[-count:], act(trees.stack(actions))
+        seen = observe.of_steps(observations + (following if is_read and not guessed else ()))
+        now, then, chosen = seen[:count], seen[-count:], act.of_steps(actions)
         if guessed and self.fit.dynamics:
             then = self.fit.dynamics(now, chosen)
         ends = np.array([terminated, truncated], bool)

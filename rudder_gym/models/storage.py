@@ -1,10 +1,12 @@
 """The one file format: an .npz archive of arrays and a JSON header. Nothing is pickled."""
 
+import io
 import json
 import os
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +29,32 @@ def write_file(path: FilePath, kind: str, state: dict[str, Any]) -> None:
         kind: What the file holds, such as "model"; `read_file` checks it.
         state: Nested dicts and lists of JSON values and numpy arrays.
     """
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; a {kind} needs a file name")
+    arrays, partial = _as_arrays(kind, state), path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def to_bytes(kind: str, state: dict[str, Any]) -> bytes:
+    """The contents of the file that `write_file` would write."""
+    file = io.BytesIO()
+    np.savez_compressed(file, **_as_arrays(kind, state))
+    return file.getvalue()
+
+
+def _as_arrays(kind: str, state: dict[str, Any]) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
 
     def set_aside(value: object) -> object:
@@ -40,28 +68,18 @@ def write_file(path: FilePath, kind: str, state: dict[str, Any]) -> None:
 
     header = {"kind": kind, "version": FORMAT_VERSION, "state": state}
     text = json.dumps(header, default=set_aside)
-    arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
-    path = Path(path).expanduser()
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; a {kind} needs a file name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    return arrays | {_HEADER: np.frombuffer(text.encode(), np.uint8)}
 
 
-def read_file(path: FilePath, kind: str, build: Callable[[dict[str, Any]], Built]) -> Built:
-    """Read what `write_file` wrote and return `build(state)`.
+def read_file(
+    path: FilePath | io.BytesIO, builders: Mapping[str, Callable[[dict[str, Any]], Built]]
+) -> Built:
+    """Read what `write_file` wrote, and return what the builder for its kind makes of its state.
 
     Raises:
         ValueError: The file is damaged, too large, of another kind, or from a newer release.
     """
+    kind = next(iter(builders))
     arrays = read_arrays(path)
     try:
         header = json.loads(
@@ -73,13 +91,14 @@ def read_file(path: FilePath, kind: str, build: Callable[[dict[str, Any]], Built
                 f"its format version {header['version']} is newer than this release's "
                 f"({FORMAT_VERSION}); upgrade rudder_gym"
             )
-        if header["kind"] != kind:
+        if header["kind"] not in builders:
             raise ValueError(f"it is a {header['kind']} file, not a {kind} file")
+        state = header["state"]
         if header["version"] == 1:
             from rudder_gym.models.format_1 import migrate  # it loads every old model
 
-            return build(migrate(kind, header["state"]))
-        return build(header["state"])
+            state = migrate(header["kind"], state)
+        return builders[header["kind"]](state)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     except (LookupError, TypeError, AttributeError, RuntimeError) as error:
@@ -87,13 +106,13 @@ def read_file(path: FilePath, kind: str, build: Callable[[dict[str, Any]], Built
 
 
 def read_arrays(
-    path: FilePath, limit: int = MAX_UNPACKED_BYTES, prefixes: tuple[str, ...] = ("",)
+    path: FilePath | io.BytesIO, limit: int = MAX_UNPACKED_BYTES, prefixes: tuple[str, ...] = ("",)
 ) -> dict[str, np.ndarray]:
     """Read the arrays of an .npz file whose names start with one of `prefixes`.
 
     Pickles are refused, and so is a file that unpacks to more than `limit` bytes.
     """
-    with Path(path).expanduser().open("rb") as file:
+    with path if isinstance(path, io.BytesIO) else Path(path).expanduser().open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 size = sum(member.file_size for member in archive.infolist())

@@ -1,9 +1,14 @@
 """Training inside someone else's program without touching their torch state."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+_GENERATOR_IN_USE = (
+    threading.RLock()
+)  # all threads share torch's generator, so their fits take turns
 
 
 @contextmanager
@@ -12,7 +17,12 @@ def isolated_torch(seed: int) -> Iterator[None]:
 
     Draw random numbers on the CPU and move them: other devices' generators are not forked.
     """
-    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
+    with (
+        _GENERATOR_IN_USE,
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.random.fork_rng(devices=[]),
+    ):
         torch.default_generator.manual_seed(seed)
         yield
 

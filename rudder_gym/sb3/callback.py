@@ -7,34 +7,41 @@ from typing import Any
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from rudder_gym.sb3.replay import IRCRRelabeller, ModelRelabeller, ReplayRows
+from rudder_gym.sb3.checkpoints import keep_with
+from rudder_gym.sb3.replay import IRCRRelabeller, ModelRelabeller
+from rudder_gym.sb3.rows import ReplayRows
 from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
 from rudder_gym.shaping.rule import HER_REFUSAL
+from rudder_gym.wrappers.stack import layers
+
+_LOGGED = ("true_return", "return_spread", "held_out_error", "say", "fits")
 
 
 class RedistributionCallback(BaseCallback):
-    """Logs how redistribution is doing, and keeps a replay buffer's rewards up to date.
+    """Logs how redistribution is doing, checkpoints it, and keeps a replay buffer up to date.
 
-    It records `rudder/true_return` (the mean of the last 100 episodes), `rudder/held_out_error`,
-    `rudder/say`, `rudder/fits` and, for the auto model, `rudder/choice`. Pass the same object to
-    later calls of `learn`, so that it still knows the stored episodes.
+    It records the figures of the wrapper's `stats()` under `rudder/`.
 
     Args:
         relabel: For off-policy agents. "model" rewrites stored rewards whenever the model changes.
             "ircr" gives every step its episode's min-max-scaled return, which is neither causal nor
             sum-preserving, and needs no wrapper. None leaves the buffer alone.
+        checkpoint: Put the learner in every file that the agent is saved to from now on, and resume
+            a new wrapper from the one that the agent was loaded with.
     """
 
-    def __init__(self, relabel: str | None = "model") -> None:
+    def __init__(self, relabel: str | None = "model", *, checkpoint: bool = True) -> None:
         if relabel not in ("model", "ircr", None):
             raise ValueError(f"relabel must be 'model', 'ircr' or None, got {relabel!r}")
         super().__init__()
-        self.relabel = relabel
-        self._rules: dict[int, Redistribution] = {}
+        self.relabel, self.checkpoint = relabel, checkpoint
+        self._rules: dict[range, Redistribution] = {}
         self._rows: ReplayRows | None = None
         self._relabellers: list[Any] = []
+        self._logged_episodes = 0
+        self._paused_at: Any = None  # the agent's observation when its last whole rollout ended
 
     def _on_training_start(self) -> None:
         buffer = getattr(self.model, "replay_buffer", None)
@@ -48,20 +55,20 @@ class RedistributionCallback(BaseCallback):
                 "found no redistribution wrapper in this process: wrap the VecEnv in "
                 "VecRedistribution, or each env of a DummyVecEnv in RewardRedistribution"
             )
-        known = (
-            self._rows
-            and self._rows.buffer is buffer
-            and self._rows.in_step
-            and rules == self._rules
-        )
-        self._rules = rules
-        if not known:
+        if self.checkpoint and rules:
+            keep_with(self.model, list(rules.values()))
+        rows, previous, self._rules = self._rows, self._rules, rules
+        # Ctrl-C can come between storing a step and the next call here.
+        if rows and rows.buffer is buffer and rows.unseen <= 1 and rules == previous:
+            rows.catch_up()
+            for relabeller in self._relabellers:
+                relabeller.resume(is_unbroken=self._paused_at is self.model._last_obs)
+        else:
             self._start_relabelling(buffer)
-        elif self.relabel == "ircr" and self.locals["reset_num_timesteps"]:
-            self._relabellers[0].restart()
         if self.relabel == "model" and self._rows:
             for rule, relabeller in zip(rules.values(), self._relabellers, strict=True):
                 rule.listener = relabeller.note
+        self._relabel()
 
     def _start_relabelling(self, buffer: Any) -> None:
         self._rows, self._relabellers = None, []
@@ -72,51 +79,58 @@ class RedistributionCallback(BaseCallback):
             self._relabellers = [IRCRRelabeller(self._rows)]
         else:
             self._relabellers = [
-                ModelRelabeller(self._rows, r, env) for env, r in self._rules.items()
+                ModelRelabeller(self._rows, rule, envs, self.model.policy)
+                for envs, rule in self._rules.items()
             ]
+
+    def _on_rollout_start(self) -> None:
+        self._paused_at = None
 
     def _on_step(self) -> bool:
         if self._rows:
-            self._rows.added += 1
-        if self._rules and self.locals["dones"].any():
+            self._rows.catch_up()
+        for relabeller in self._relabellers:
+            relabeller.step_taken()
+        episodes = sum(rule.returns.episodes for rule in self._rules.values())
+        if episodes != self._logged_episodes:
+            self._logged_episodes = episodes
             self._log()
         return True
 
     def _on_rollout_end(self) -> None:
-        for relabeller in self._relabellers:
-            relabeller.update()
+        self._relabel()
+        self._paused_at = self.model._last_obs
 
     def _on_training_end(self) -> None:
+        self._relabel()
         for rule in self._rules.values():
             rule.listener = None
 
+    def _relabel(self) -> None:
+        if self._rows:
+            self._rows.catch_up()
+        for relabeller in self._relabellers:
+            relabeller.update()
+
     def _log(self) -> None:
-        rules = list(self._rules.values())
-        errors = [error for rule in rules if np.isfinite(error := rule.learner.held_out_error)]
-        figures: dict[str, list[Any]] = {
-            "true_return": [total for rule in rules for total in rule.recent_returns],
-            "held_out_error": errors,
-            "say": [rule.model.say * rule.has_fitted_model for rule in rules],
-            "fits": [rule.learner.fits for rule in rules],
-        }
-        for name, values in figures.items():
-            if values:
+        stats = [rule.stats() for rule in self._rules.values()]
+        for name in _LOGGED:
+            if values := [each[name] for each in stats if each[name] is not None]:
                 self.logger.record(f"rudder/{name}", float(np.mean(values)))
-        if choice := getattr(rules[0].model, "choice", None):
-            self.logger.record("rudder/choice", choice)
+        if stats[0]["choice"]:
+            self.logger.record("rudder/choice", stats[0]["choice"])
 
 
-def _find_rules(venv: VecEnv) -> dict[int, Redistribution]:
-    """Each redistribution rule under `venv`, by the index of its first env."""
-    while isinstance(venv, VecEnvWrapper):
-        if isinstance(venv, RedistributionHost):
-            return {0: venv.rule}
-        venv = venv.venv
+def _find_rules(venv: VecEnv) -> dict[range, Redistribution]:
+    """Each redistribution rule under `venv`, by the indices of the envs that it pays."""
+    *_, base = layers(venv)
+    stacks: list[tuple[range, Any]] = [(range(venv.num_envs), venv)]
+    if isinstance(base, DummyVecEnv):
+        stacks += [(range(index, index + 1), env) for index, env in enumerate(base.envs)]
     rules = {}
-    env: Any
-    for index, env in enumerate(venv.envs if isinstance(venv, DummyVecEnv) else []):
-        while not isinstance(env, RedistributionHost) and env is not env.unwrapped:
-            env = env.env
-        if isinstance(env, RedistributionHost):
-            rules[index] = env.rule
+    for envs, stack in stacks:
+        if host := next((e for e in layers(stack) if isinstance(e, RedistributionHost)), None):
+            rules[envs] = host.rule
+            if stack is venv:
+                break
     return rules

@@ -2,86 +2,66 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import deque
-from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
-from stable_baselines3.common.buffers import ReplayBuffer
 
 from rudder_gym.episodes import Episode
 from rudder_gym.models.rewards import settle
+from rudder_gym.sb3.rows import ReplayRows, Span
 from rudder_gym.shaping.redistribution import Redistribution
 
 _SAY_CHANGE = 0.05  # a smaller change in say is not worth rewriting the buffer
-
-
-@dataclass
-class _Span:
-    """Where an episode lies: its env, and its steps as counted by `ReplayRows`."""
-
-    env: int
-    start: int
-    stop: int
-
-
-class ReplayRows:
-    """Addresses a ring buffer's rewards by how many steps had been added before them."""
-
-    def __init__(self, buffer: ReplayBuffer) -> None:
-        self.buffer = buffer
-        self.added = 0
-        self._origin = buffer.pos
-
-    @property
-    def in_step(self) -> bool:
-        """Whether the buffer has got exactly the steps that were counted here."""
-        return self.buffer.pos == (self._origin + self.added) % self.buffer.buffer_size
-
-    @property
-    def oldest(self) -> int:
-        """The first step that has not been overwritten."""
-        return max(0, self.added - self.buffer.buffer_size)
-
-    def read(self, span: _Span) -> np.ndarray:
-        """The rewards of the steps of `span` that the buffer still holds."""
-        return self.buffer.rewards[self._rows(span), span.env]
-
-    def ended(self, span: _Span) -> bool:
-        """Whether the last step of `span` ended an episode."""
-        return bool(self.buffer.dones[self._rows(span)[-1], span.env])
-
-    def write(self, span: _Span, rewards: np.ndarray) -> None:
-        """Store `rewards`, one for each step of `span`, where the buffer still holds the step."""
-        rows = self._rows(span)
-        self.buffer.rewards[rows, span.env] = rewards[len(rewards) - len(rows) :]
-
-    def _rows(self, span: _Span) -> np.ndarray:
-        steps = np.arange(max(span.start, self.oldest), span.stop)
-        return (self._origin + steps) % self.buffer.buffer_size
+_MIDDLE = 0.5
 
 
 class ModelRelabeller:
-    """Keeps the stored rewards of one rule's episodes equal to its current model's."""
+    """Keeps the stored rewards of one rule's episodes equal to its current model's.
 
-    def __init__(self, rows: ReplayRows, rule: Redistribution, first_env: int) -> None:
-        self._rows, self._rule, self._first_env = rows, rule, first_env
-        self._arrived: list[tuple[_Span, Episode, np.ndarray]] = []
-        self._stored: deque[tuple[_Span, Episode]] = deque()
+    Args:
+        rows: The buffer. Episodes that it holds already are rebuilt from it.
+        rule: Its listener must be set to `note`.
+        envs: Which of the buffer's envs the rule pays.
+        policy: The agent's, which knows how stored actions are scaled.
+    """
+
+    def __init__(self, rows: ReplayRows, rule: Redistribution, envs: range, policy: Any) -> None:
+        self._rows, self._rule, self._envs = rows, rule, envs
+        self._ending: dict[int, tuple[Episode, np.ndarray]] = {}
+        self._arrived: deque[tuple[Span, Episode, np.ndarray]] = deque()
+        self._stored: deque[tuple[Span, Episode]] = deque()
         self._predictions: deque[np.ndarray] = deque()
-        self._version, self._say = -1, 0.0
+        self._version, self._say, self._unbroken_from = -1, 0.0, rows.added
+        self._rebuilt = self._rebuild(policy) if rows.added else []
 
     def note(self, slot: int, episode: Episode, paid: np.ndarray) -> None:
-        """Hear from the rule of an episode whose last step is about to be stored."""
+        """Hear from the rule of an episode that has just ended."""
+        self._ending[slot] = episode, paid
+
+    def step_taken(self) -> None:
+        """Hear from the agent that it is about to store a step."""
         stop = self._rows.added + 1
-        self._arrived.append(
-            (_Span(self._first_env + slot, stop - len(episode), stop), episode, paid)
-        )
+        for slot, (episode, paid) in self._ending.items():
+            self._arrived.append((Span(self._envs[slot], stop - len(episode), stop), episode, paid))
+        self._ending.clear()
+
+    def resume(self, is_unbroken: bool) -> None:
+        """Go on after a pause. Unless `is_unbroken`, the envs took steps that were not stored."""
+        self._ending.clear()
+        self._version = -1  # Ctrl-C may have come in the middle of a rewrite
+        if not is_unbroken:
+            self._arrived = deque(a for a in self._arrived if a[0].stop <= self._rows.added)
+            self._take_in_arrivals()
+            self._unbroken_from = self._rows.added
 
     def update(self) -> None:
         """Relabel new episodes, and all others if the model has changed."""
-        if not self._arrived:
+        if not (self._arrived or self._rebuilt or self._version < 0):
             return
+        self._take_in_rebuilt()
         self._take_in_arrivals()
         model, is_fitted = self._rule.model, self._rule.has_fitted_model
         if self._rule.learner.version != self._version:
@@ -97,7 +77,7 @@ class ModelRelabeller:
             )
         labelled = zip(self._stored, self._predictions, strict=True)
         for (span, episode), predictions in islice(labelled, up_to_date, None):
-            self._rows.write(span, self._rewards(episode, predictions))
+            self._rows.write(span, self._rewards(episode, predictions), episode.rewards)
 
     def _rewards(self, episode: Episode, predictions: np.ndarray) -> np.ndarray:
         # A lump at a time limit is no more the last step's doing than any other's. Left there, it
@@ -105,8 +85,48 @@ class ModelRelabeller:
         is_lump = episode.truncated and not episode.rewards[:-1].any()
         return settle(predictions, episode.rewards, self._say, self._rule.preserve_return, is_lump)
 
+    def _rebuild(self, policy: Any) -> list[tuple[Span, Episode]]:
+        rows, rule = self._rows, self._rule
+        spaces = rule.observation_space, rule.learner.spaces[1]
+        if (rows.buffer.observation_space, rows.buffer.action_space) != spaces:
+            warnings.warn(
+                "the steps that the replay buffer holds already are not relabelled, because a "
+                "wrapper outside the redistribution changes observations or actions",
+                stacklevel=2,
+            )
+            return []
+        rebuilt = []
+        for span in (span for env in self._envs for span, is_whole in rows.pieces(env) if is_whole):
+            observations, actions = rows.steps(span, policy)
+            own, seen = rows.own_rewards(span), list(map(rule.thumbnails, observations))
+            rewards = (rows.read(span) if own is None else own).tolist()
+            episode = Episode.played(
+                seen, actions, rewards, rows.timed_out(span), *rule.learner.spaces
+            )
+            episode.extras["may_be_moved"] = own is None and any(rewards[:-1])
+            rebuilt.append((span, episode))
+        return rebuilt
+
+    def _take_in_rebuilt(self) -> None:
+        """Early rewards that an old model may have paid wait until the env shows how it pays."""
+        returns = self._rule.returns
+        if not returns.episodes and any(e.extras["may_be_moved"] for _, e in self._rebuilt):
+            return
+        for span, episode in self._rebuilt:
+            if episode.extras["may_be_moved"] and not returns.any_early:
+                episode.rewards = np.append(np.zeros(len(episode) - 1), episode.total_reward)
+            self._stored.append((span, episode))
+        if self._rebuilt:
+            self._stored, self._rebuilt = deque(sorted(self._stored, key=lambda s: s[0].stop)), []
+            self._predictions.clear()
+
     def _take_in_arrivals(self) -> None:
-        for span, episode, paid in self._arrived:
+        while self._arrived and self._arrived[0][0].stop <= self._rows.added:
+            span, episode, paid = self._arrived.popleft()
+            if (
+                span.start < self._unbroken_from
+            ):  # its rows are not known; it keeps what it was paid
+                continue
             stored = self._rows.read(span)
             if not np.allclose(
                 stored, paid[len(paid) - len(stored) :], 1e-4, 1e-6 * np.abs(paid).max()
@@ -117,7 +137,6 @@ class ModelRelabeller:
                     "(VecNormalize may stay outside), or pass relabel=None"
                 )
             self._stored.append((span, episode))
-        self._arrived.clear()
         while self._stored and self._stored[0][0].stop <= self._rows.oldest:
             self._stored.popleft()
             if self._predictions:
@@ -132,37 +151,49 @@ class IRCRRelabeller:
 
     def __init__(self, rows: ReplayRows) -> None:
         self._rows = rows
-        self._stored: deque[tuple[_Span, float]] = deque()
+        self._stored: deque[tuple[Span, float]] = deque()
         self._low, self._high = np.inf, -np.inf
-        self.restart()
+        pieces = [piece for env in range(rows.buffer.n_envs) for piece in rows.pieces(env)]
+        for span, is_whole in sorted(pieces, key=lambda piece: piece[0].stop):
+            own = rows.own_rewards(span)
+            own = rows.read(span) if own is None else own
+            rows.write(span, np.full(len(own), _MIDDLE), own)
+            if is_whole:
+                self._finish(span, float(own.sum()))
+        self._done_to = rows.added
+        self.resume(is_unbroken=False)
 
-    def restart(self) -> None:
-        """Forget the running episodes, because the envs were reset."""
-        self._done_to = self._rows.added
-        self._starts = [self._done_to] * self._rows.buffer.n_envs
-        self._totals = [0.0] * self._rows.buffer.n_envs
+    def step_taken(self) -> None:
+        """It reads all that it needs from the buffer."""
+
+    def resume(self, is_unbroken: bool) -> None:
+        """Go on after a pause. Unless `is_unbroken`, the running episodes are forgotten."""
+        if not is_unbroken:
+            self.update()
+            self._starts = [self._done_to] * self._rows.buffer.n_envs
+            self._totals = [0.0] * self._rows.buffer.n_envs
 
     def update(self) -> None:
         """Relabel the steps that were added since the last call."""
         rows = self._rows
         for step in range(max(self._done_to, rows.oldest), rows.added):
             for env, start in enumerate(self._starts):
-                here = _Span(env, step, step + 1)
-                self._totals[env] += float(rows.read(here)[0])
-                rows.write(here, np.array([0.5]))
+                here = Span(env, step, step + 1)
+                own = rows.read(here)
+                self._totals[env] += float(own[0])
+                rows.write(here, np.array([_MIDDLE]), own)
                 if rows.ended(here):
-                    self._finish(_Span(env, start, step + 1), self._totals[env])
+                    self._finish(Span(env, start, step + 1), self._totals[env])
                     self._starts[env], self._totals[env] = step + 1, 0.0
-        self._done_to = rows.added
+            self._done_to = step + 1
 
-    def _finish(self, span: _Span, total: float) -> None:
+    def _finish(self, span: Span, total: float) -> None:
         self._stored.append((span, total))
         while self._stored[0][0].stop <= self._rows.oldest:
             self._stored.popleft()
         rescaled = not self._low <= total <= self._high
         self._low, self._high = min(self._low, total), max(self._high, total)
+        width = self._high - self._low
         for each, value in self._stored if rescaled else [(span, total)]:
-            label = (
-                (value - self._low) / (self._high - self._low) if self._high > self._low else 0.5
-            )
+            label = (value - self._low) / width if width else _MIDDLE
             self._rows.write(each, np.full(each.stop - each.start, label))

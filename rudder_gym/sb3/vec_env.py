@@ -1,75 +1,69 @@
 """Hosts one reward rule for all the environments of an SB3 VecEnv."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import (
-    VecEnv,
-    VecEnvWrapper,
-    VecMonitor,
-    VecNormalize,
-    is_vecenv_wrapped,
-)
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 
 from rudder_gym import trees
+from rudder_gym.arguments import require_single_agent
 from rudder_gym.shaping.beliefs import Belief, BeliefHost, BeliefRule
 from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
-from rudder_gym.shaping.rule import HER_REFUSAL, RewardRule, Transition
+from rudder_gym.shaping.rule import (
+    HER_REFUSAL,
+    RewardRule,
+    Transition,
+    final_observation,
+    spoiling_on_failure,
+)
+from rudder_gym.wrappers.order import OrderCheck
+from rudder_gym.wrappers.stack import StackControls
 
 
-class VecRuleWrapper(VecEnvWrapper):
+class VecRuleWrapper(StackControls, VecEnvWrapper):
     """Pays the rewards that `rule` decides, and puts the envs' in `info["original_reward"]`."""
 
     def __init__(self, venv: VecEnv, rule: RewardRule, monitor: bool) -> None:
-        if not isinstance(venv, VecEnv):
-            raise TypeError(f"expected an SB3 VecEnv, got {venv!r}")
-        if is_vecenv_wrapped(venv, VecNormalize):
-            warnings.warn(
-                f"VecNormalize rescales and clips, so it belongs outside {type(self).__name__}",
-                stacklevel=3,
-            )
         if monitor and not (
             is_vecenv_wrapped(venv, VecMonitor) or all(venv.env_is_wrapped(Monitor))
         ):
             venv = VecMonitor(venv)
         super().__init__(venv)
         self.rule = rule
-        self._observations: trees.Tree = None
-        self._actions: trees.Tree = None
+        self._order = OrderCheck(self, changes_sums=monitor)
+        self._observations: list[trees.Tree] = []
+        self._actions: list[trees.Tree] = []
 
     def reset(self) -> Any:
+        self._order.look_outside()
         observations = self.venv.reset()
         for slot in range(self.num_envs):
             self.rule.begin(slot)
-        self._observations = trees.snapshot(observations)
+        self._observations = trees.unbatch(self.observation_space, observations, self.num_envs)
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
-        if self._observations is None:
+        if not self._observations:
             raise RuntimeError("call reset() before step()")
         self._actions = [trees.snapshot(action) for action in actions]
         self.venv.step_async(actions)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        observations, rewards, dones, infos = self.venv.step_wait()
-        previous, self._observations = self._observations, trees.snapshot(observations)
-        transitions = []
-        for slot, (reward, done, info) in enumerate(
-            zip(rewards.tolist(), dones, infos, strict=True)
-        ):
-            following = (
-                trees.snapshot(info["terminal_observation"])
-                if done
-                else trees.at(self._observations, slot)
-            )
-            truncated = bool(done and info.get("TimeLimit.truncated"))
-            step = trees.at(previous, slot), self._actions[slot], reward, following
-            transitions.append(
-                Transition(slot, *step, bool(done) and not truncated, truncated, info)
-            )
+        with spoiling_on_failure(self.rule, self.num_envs):
+            observations, rewards, dones, infos = self.venv.step_wait()
+            previous = self._observations
+            self._observations = trees.unbatch(self.observation_space, observations, self.num_envs)
+            transitions = []
+            for slot, reward in enumerate(rewards.tolist()):
+                following, done, info = self._observations[slot], bool(dones[slot]), infos[slot]
+                if done:
+                    following = final_observation(info, "terminal_observation", previous[slot])
+                truncated = done and bool(info.get("TimeLimit.truncated"))
+                step = previous[slot], self._actions[slot], reward, following
+                transitions.append(Transition(slot, *step, done and not truncated, truncated, info))
         paid = np.array(self.rule.rewards(transitions), dtype=np.result_type(rewards, np.float32))
         return (
             observations,
@@ -82,6 +76,12 @@ class VecRuleWrapper(VecEnvWrapper):
         if method_name == "compute_reward":
             raise NotImplementedError(HER_REFUSAL)
         return super().env_method(method_name, *arguments, **options)
+
+    def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
+        # SB3 refuses a name that two wrappers have, but these reach the inner ones themselves.
+        if name in vars(StackControls) and not already_found:
+            return None
+        return super().getattr_depth_check(name, already_found)
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         if attr_name == "learn":  # passed on, it would be set on envs that never read it
@@ -101,7 +101,7 @@ class VecRedistribution(RedistributionHost, VecRuleWrapper):
     """
 
     def __init__(self, venv: VecEnv, model: Any = "auto", **options: Any) -> None:
-        rule = Redistribution(venv.observation_space, venv.action_space, model, **options)
+        rule = Redistribution(*_spaces(venv), model, **options)
         VecRuleWrapper.__init__(self, venv, rule, monitor=not rule.preserve_return)
 
 
@@ -111,5 +111,12 @@ class VecBeliefShaping(BeliefHost, VecRuleWrapper):
     def __init__(
         self, venv: VecEnv, beliefs: Sequence[Belief] = (), *, monitor: bool = True, **options: Any
     ) -> None:
-        rule = BeliefRule.for_env(venv.observation_space, venv.action_space, beliefs, **options)
+        rule = BeliefRule.for_env(*_spaces(venv), beliefs, **options)
         VecRuleWrapper.__init__(self, venv, rule, monitor)
+
+
+def _spaces(venv: VecEnv) -> tuple[gym.Space, gym.Space]:
+    if not isinstance(venv, VecEnv):
+        require_single_agent(venv)
+        raise TypeError(f"expected an SB3 VecEnv, got {venv!r}")
+    return venv.observation_space, venv.action_space

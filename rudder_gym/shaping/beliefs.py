@@ -13,14 +13,15 @@ import gymnasium as gym
 import numpy as np
 
 from rudder_gym.arguments import require_choice, require_function
-from rudder_gym.episodes import ended_in_error
 from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.shaping.redistribution import Redistribution
+from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.rule import LearningHost, Transition
 from rudder_gym.trees import Tree
 
 PSEUDO_COUNT = 3000.0
 MODEL_NAME = "model"
+_Key = tuple[str, Hashable]  # a belief's name, and the member of its family
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,8 @@ class BeliefRule:
         require_choice("combine", combine, ("mean", "sum"))
         self.combine, self.learn = combine, learn
         self._beliefs = _by_name([beliefs] if isinstance(beliefs, Belief) else list(beliefs))
-        self._counts: Counter[tuple[str, Hashable]] = Counter()
+        self._counts: Counter[_Key] = Counter()
+        self._returns = RecentReturns()
         self._credit: Redistribution | None = None
         self._model_pseudo_count = PSEUDO_COUNT
 
@@ -152,7 +154,12 @@ class BeliefRule:
         self, observation: Tree, action: Tree, next_observation: Tree, reward: Any = 0.0
     ) -> Any:
         """The shaped reward of a transition that really happened. It is counted."""
-        return self._shape((observation, action, next_observation), reward, None, self.learn)
+        shaped, matched = self._shape(
+            (observation, action, next_observation), reward, None, Counter()
+        )
+        if self.learn:
+            self._counts.update(matched)
+        return shaped
 
     def query(
         self,
@@ -164,7 +171,7 @@ class BeliefRule:
     ) -> Any:
         """The shaped reward that a transition would get in env `slot`. Nothing is counted."""
         credit = self._credit.peek(slot, observation, action, reward) if self._credit else None
-        return self._shape((observation, action, next_observation), reward, credit, False)
+        return self._shape((observation, action, next_observation), reward, credit, Counter())[0]
 
     def save(self, path: FilePath) -> None:
         """Write the counts to one file. The beliefs are code, and are not saved."""
@@ -174,41 +181,56 @@ class BeliefRule:
     def load(self, path: FilePath) -> None:
         """Take over the counts that `save` wrote for beliefs of the same names."""
 
-        def build(state: dict[str, Any]) -> Counter[tuple[str, Hashable]]:
+        def build(state: dict[str, Any]) -> Counter[_Key]:
             if set(state["names"]) != set(self.counts):
                 raise ValueError(f"it counts the beliefs {state['names']}, not {list(self.counts)}")
             return Counter({(name, _as_key(member)): int(n) for name, member, n in state["counts"]})
 
-        self._counts = read_file(path, "beliefs", build)
+        self._counts = read_file(path, {"beliefs": build})
 
     def begin(self, slot: int) -> None:
         """Note that env number `slot` was reset."""
+        self._returns.begin(slot)
         if self._credit:
             self._credit.begin(slot)
 
+    def spoil(self, slot: int) -> None:
+        """Note that env number `slot` may have taken a step that this rule was not told of."""
+        self._returns.spoil(slot)
+
+    def stats(self) -> dict[str, Any]:
+        """The true returns, and the counts."""
+        return self._returns.stats() | {"counts": self.counts}
+
     def rewards(self, transitions: Sequence[Transition]) -> list[float]:
-        """Shape and count each transition in turn."""
+        """Shape and count each transition in turn. If one fails, none is counted."""
+        self._returns.add(transitions)
         credits = self._credit.rewards(transitions) if self._credit else [None] * len(transitions)
         paid = []
+        pending: Counter[_Key] = Counter()
         for step, credit in zip(transitions, credits, strict=True):
-            if ended_in_error(step.info):  # its next observation is noise
+            if step.is_lost:
                 paid.append(step.reward)
                 continue
-            shaped = self._shape(
-                (step.observation, step.action, step.next_observation),
-                step.reward,
-                credit,
-                self.learn,
-            )
+            seen = step.observation, step.action, step.next_observation
+            shaped, matched = self._shape(seen, step.reward, credit, pending)
             if np.ndim(shaped):
                 raise ValueError("a belief gave a vector mean, but an env's reward is a number")
+            if self.learn:
+                pending.update(matched)
             paid.append(float(shaped))
+        self._counts.update(pending)
         return paid
 
     def _shape(
-        self, step: tuple[Tree, Tree, Tree], reward: Any, credit: float | None, count: bool
-    ) -> Any:
-        matches: list[tuple[tuple[str, Hashable], Any, float]] = []
+        self,
+        step: tuple[Tree, Tree, Tree],
+        reward: Any,
+        credit: float | None,
+        pending: Counter[_Key],
+    ) -> tuple[Any, list[_Key]]:
+        """The shaped reward, with the `pending` matches counted too, and the beliefs that match."""
+        matches: list[tuple[_Key, Any, float]] = []
         if credit is not None:
             matches.append(((MODEL_NAME, None), credit, self._model_pseudo_count))
         for name, belief in self._beliefs.items():
@@ -218,14 +240,14 @@ class BeliefRule:
             except Exception as error:
                 raise ValueError(f"belief {name!r} failed: {error!r}") from error
         if not matches:
-            return reward
-        weights = [pseudo / (pseudo + self._counts[key]) for key, _, pseudo in matches]
+            return reward, []
+        weights = [
+            pseudo / (pseudo + self._counts[key] + pending[key]) for key, _, pseudo in matches
+        ]
         prior = sum(weight * mean for weight, (_, mean, _) in zip(weights, matches, strict=True))
         shaped = prior / (len(matches) if self.combine == "mean" else 1)
         shaped = shaped + (1 - sum(weights) / len(matches)) * np.asarray(reward)
-        if count:
-            self._counts.update(key for key, _, _ in matches)
-        return shaped
+        return shaped, [key for key, _, _ in matches]
 
 
 class BeliefHost(LearningHost):

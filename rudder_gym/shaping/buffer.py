@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -12,31 +13,44 @@ from rudder_gym import trees
 from rudder_gym.episodes import Episode
 
 MAX_STEPS = 200_000
-MAX_BYTES = 512 * 2**20
 MIN_EPISODES = 32
-"""This many are kept however long they are: no model learns much from fewer."""
+"""This many are kept however many steps they have: no model learns much from fewer."""
+MAX_BYTES = 512 * 2**20
+_FIT_BYTES = 16
+"""What a fit allocates for each feature of each step: float32 matrices, four at its peak."""
 
 
 class EpisodeBuffer:
-    """Keeps up to `capacity` episodes, within 200,000 steps and 512 MiB.
+    """Keeps up to `capacity` episodes and 200,000 steps, which with their fit take up to 512 MiB.
 
     To make room it drops the episode that is `least_needed`.
+
+    Attributes:
+        features: How many numbers a fit makes of each step.
     """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+        self.capacity, self.features = capacity, 0
         self.episodes: list[Episode] = []
         self._sizes: list[tuple[float, int, int]] = []  # return, steps and bytes of each
 
     def add(self, episode: Episode) -> None:
         """Remember `episode`, and forget others if there is no room."""
-        leaves = trees.leaves((episode.observations, episode.actions))
+        size = sum(a.nbytes for _, a in trees.leaves((episode.observations, episode.actions)))
+        if size + len(episode) * self.features * _FIT_BYTES > MAX_BYTES:
+            warnings.warn(
+                f"an episode is too large to learn from within {MAX_BYTES >> 20} MiB; choose fewer "
+                "entries with keys=[...], or shorten the episodes",
+                stacklevel=2,
+            )
+            return
         self.episodes.append(episode)
-        self._sizes.append((episode.total_reward, len(episode), sum(a.nbytes for _, a in leaves)))
+        self._sizes.append((episode.total_reward, len(episode), size))
         while True:
-            returns, steps, size = np.array(self._sizes).T
-            too_large = steps.sum() > MAX_STEPS or size.sum() > MAX_BYTES
-            if len(returns) <= min(self.capacity, MIN_EPISODES if too_large else self.capacity):
+            returns, steps, sizes = np.array(self._sizes).T
+            most = min(self.capacity, MIN_EPISODES) if steps.sum() > MAX_STEPS else self.capacity
+            needed = sizes.sum() + steps.sum() * self.features * _FIT_BYTES
+            if len(returns) <= most and needed <= MAX_BYTES:
                 return
             dropped = least_needed(returns)
             del self.episodes[dropped], self._sizes[dropped]
@@ -48,7 +62,8 @@ def least_needed(returns: ArrayLike) -> int:
     Then it is the oldest of those. So an agent that has stopped failing does not forget its
     failures, and rare successes are not washed out.
     """
-    is_usual = np.asarray(returns) == np.median(returns)
+    values = np.asarray(returns)
+    is_usual = values == np.median(values)
     return int(is_usual.argmax()) if is_usual.mean() > 0.5 else 0
 
 
@@ -70,4 +85,6 @@ def episode_from_state(
         trees.from_leaves(space, {tuple(path): leaf for path, leaf in state[name]})
         for name, space in (("observations", observation_space), ("actions", action_space))
     )
-    return Episode(observations, actions, state["rewards"], truncated=state["truncated"])
+    return Episode(
+        observations, actions, state["rewards"], truncated=state["truncated"], allow_nan=True
+    )

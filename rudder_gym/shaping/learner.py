@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import io
 import math
 from typing import Any
 
@@ -14,7 +15,7 @@ from rudder_gym.episodes import Episode, Episodes, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import model_from_state
 from rudder_gym.models.encoded import BuiltInModel
-from rudder_gym.models.storage import FilePath, read_file, write_file
+from rudder_gym.models.storage import FilePath, read_file
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping import say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state
@@ -55,6 +56,7 @@ class Learner:
         self.seed = seed
         self.fits = self.episodes_seen = self.version = self._episodes_without_say = 0
         self._buffer = EpisodeBuffer(capacity)
+        self._failure = ""
         self._scores: list[say.HeldOutScore] = []
         self._steps_to_next_fit = math.inf
         # A model that arrives fitted is not traded for one that has seen less.
@@ -75,10 +77,8 @@ class Learner:
             scorer: The version of the model that gave credit in it, if any did.
             predictions: (T,) what that version predicted.
         """
-        try:
-            check_episode(episode, *self.spaces)
-        except ValueError as error:
-            raise ValueError(f"episode {self.episodes_seen}: {error}") from None
+        check_episode(episode, *self.spaces)
+        self._buffer.features = self.model.count_features(episode, *self.spaces)
         self.episodes_seen += 1
         has_say = self.fits and self.model.say
         self._episodes_without_say = 0 if has_say else self._episodes_without_say + 1
@@ -99,16 +99,32 @@ class Learner:
             revisable: Whether rewards that were paid are rewritten when the model changes.
         """
         earned = say.earned_say(self._scores, revisable, self.model.say if self.fits else 0.0)
-        if self.episodes_seen >= self._next_fit or self._steps_to_next_fit <= 0:
-            self._refit(earned)
+        is_due = self.episodes_seen >= self._next_fit or self._steps_to_next_fit <= 0
+        refitted = self._refitted(earned) if is_due else None
         # A model that arrived fitted keeps its say until there is evidence either way.
-        if self.fits or say.can_refute(self._scores):
-            self.model = copy.copy(self.model)
-            self.model.say = earned if self.model.has_credit else 0.0
+        if refitted is not None or self.fits or say.can_refute(self._scores):
+            model = copy.copy(self.model) if refitted is None else refitted
+            model.say = earned if model.has_credit else 0.0
+            self.model = model
+        if refitted is not None:
+            self.fits += 1
+            self.version += 1
 
-    def save(self, path: FilePath) -> None:
-        """Write the model, the remembered episodes and the schedule to one file."""
-        state = {
+    def why_no_say(self) -> str:
+        """In words, why the model would have a say of 0."""
+        if self._failure:
+            return f"the last fit raised {self._failure}"
+        if not (self.fits or self.model.episodes_fitted):
+            if len(self._buffer.episodes) < FIRST_FIT:
+                return f"the first fit needs {FIRST_FIT} finished episodes"
+            return "all returns so far are equal, so there is nothing to learn"
+        if not self.model.has_credit:
+            return "the last fit found no late reward that it could foretell"
+        return say.what_is_lacking(self._scores)
+
+    def to_state(self) -> dict[str, Any]:
+        """The model, the remembered episodes and the schedule, as plain values and arrays."""
+        return {
             "model": self._built_in_model().to_state(),
             "episodes": [episode_state(episode) for episode in self._buffer.episodes],
             "scores": np.array(self._scores),
@@ -116,10 +132,9 @@ class Learner:
             "episodes_without_say": self._episodes_without_say,
             "counts": [self.fits, self.episodes_seen, self._next_fit, self.seed],
         }
-        write_file(path, "learner", state)
 
-    def load(self, path: FilePath) -> None:
-        """Take over the state that `save` wrote. A file that cannot be used changes nothing."""
+    def load(self, path: FilePath | io.BytesIO) -> None:
+        """Take over a learner's file. One that cannot be used changes nothing."""
 
         def restore(state: dict[str, Any]) -> None:
             model = model_from_state(state["model"], self._built_in_model().features)
@@ -136,23 +151,33 @@ class Learner:
             self.model, self._buffer, self._scores = model, buffer, scores
             self.version += 1
 
-        read_file(path, "learner", restore)
+        read_file(path, {"learner": restore})
 
     def _built_in_model(self) -> BuiltInModel:
         if not isinstance(self.model, BuiltInModel):
             raise TypeError("files hold no code, so only learners of built-in models can be saved")
         return self.model
 
-    def _refit(self, earned: float) -> None:
+    def _refitted(self, earned: float) -> ReturnModel | None:
         from rudder_gym.models.torch_state import isolated_torch
 
         remembered = self._buffer.episodes
-        if all_equal(np.array([episode.total_reward for episode in remembered])):
-            return
-        with isolated_torch(self.seed + self.fits):
-            self.model = fitted_copy(self.model, Episodes(remembered, *self.spaces))
-        self.fits += 1
-        self.version += 1
+        if not remembered or all_equal(np.array([episode.total_reward for episode in remembered])):
+            return None
+        self._schedule_next_fit(
+            earned
+        )  # first, so that a fit that raises is not tried at once again
+        try:
+            with isolated_torch(self.seed + self.fits):
+                refitted = fitted_copy(self.model, Episodes(remembered, *self.spaces))
+        except Exception as error:
+            self._failure = repr(error)
+            raise
+        self._failure = ""
+        return refitted
+
+    def _schedule_next_fit(self, earned: float) -> None:
+        remembered = self._buffer.episodes
         last_rewards = np.array([score.last_reward for score in self._scores])
         is_settled = earned == 1 and self.held_out_error < _SETTLED * last_rewards.std()
         growth = 2 * _GROWTH if is_settled else _GROWTH

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import warnings
 from collections import deque
@@ -13,14 +14,15 @@ import gymnasium as gym
 import numpy as np
 
 from rudder_gym.arguments import as_seed
-from rudder_gym.episodes import Episode, ended_in_error
+from rudder_gym.episodes import Episode
 from rudder_gym.models.base import ReturnModel, Tracker
 from rudder_gym.models.catalog import as_model
 from rudder_gym.models.rewards import Ledger, settle
-from rudder_gym.models.storage import FilePath
+from rudder_gym.models.storage import FilePath, write_file
 from rudder_gym.models.trackers import RewardTracker, Step, step_trackers
 from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
+from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.rule import LearningHost, Transition
 from rudder_gym.shaping.thumbnails import Thumbnails
 from rudder_gym.trees import Tree
@@ -38,14 +40,14 @@ class _Running:
     ledger: Ledger
     # Observation, action, reward and prediction of each step; None if it is not to be learned from.
     record: list[tuple[Tree, Tree, float, float]] | None
-    total: float = 0.0
+    steps: int = 0
 
 
 class Redistribution:
     """Pays the differences of a model's predictions. `RewardRedistribution` has the arguments.
 
     Attributes:
-        recent_returns: The true returns of the last 100 episodes.
+        returns: The true returns of the latest episodes.
         listener: Called with the slot, the episode and the rewards paid, when one is learned from.
             It is set while a replay buffer is relabelled.
     """
@@ -64,6 +66,7 @@ class Redistribution:
         seed = as_seed(seed)
         given = as_model("auto" if model is None else model, seed)
         given.check_spaces(observation_space, action_space)
+        self.observation_space = observation_space
         self.learn = learn
         self.preserve_return = preserve_return
         self.thumbnails = Thumbnails(given, observation_space)
@@ -71,7 +74,7 @@ class Redistribution:
         # A user's model does not tell whether it was fitted: only a frozen one is taken to be.
         self._assume_fitted = not learn
         self._expected_range = getattr(given, "return_range", None)
-        self.recent_returns: deque[float] = deque(maxlen=100)
+        self.returns = RecentReturns()
         self.listener: Callable[[int, Episode, np.ndarray], None] | None = None
         self._running: dict[int, _Running] = {}
         self._checked_process = False
@@ -86,21 +89,68 @@ class Redistribution:
         """Whether `model` may be asked for predictions."""
         return bool(self.learner.fits or self.model.episodes_fitted or self._assume_fitted)
 
+    @property
+    def recent_returns(self) -> deque[float]:
+        """The true returns of the last 100 episodes."""
+        return self.returns.latest
+
     def begin(self, slot: int) -> None:
         """Forget the episode of environment `slot`, if it was not finished."""
+        self.returns.begin(slot)
         self._running.pop(slot, None)
 
-    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
-        """The reward to pay for each transition."""
-        episodes = [self._running.get(t.slot) or self._start(t.slot) for t in transitions]
-        predictions = step_trackers(
-            [episode.tracker for episode in episodes], [Step(*t[1:-1]) for t in transitions]
+    def spoil(self, slot: int) -> None:
+        """Do not learn from the running episode of environment `slot`."""
+        self.returns.spoil(slot)
+        self._running.setdefault(slot, _passing_through(0.0)).record = None
+
+    def stats(self) -> dict[str, Any]:
+        """The true returns, and how the model is doing."""
+        say, error = float(self.model.say * self.has_fitted_model), self.learner.held_out_error
+        is_idle = not self.learn and self.model.episodes_fitted == 0
+        why = (
+            "the wrapper is frozen, and has no fitted model"
+            if is_idle
+            else self.learner.why_no_say()
         )
-        seen = self.learner.episodes_seen
-        paid = [self._pay(*step) for step in zip(episodes, transitions, predictions, strict=True)]
-        if self.learner.episodes_seen > seen:
-            self.learner.update(revisable=self.listener is not None)
-        return paid
+        return self.returns.stats() | {
+            "say": say,
+            "why_no_say": None if say else why,
+            "held_out_error": error if math.isfinite(error) else None,
+            "fits": self.learner.fits,
+            "choice": getattr(self.model, "choice", None),
+        }
+
+    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
+        """The reward to pay for each transition.
+
+        If this raises, nothing was paid, and the episodes that go on settle it on their last step.
+        Episodes that could not be scored pass rewards through, and are not learned from.
+        """
+        unpaid = [self._remainder(step) for step in transitions]
+        is_scored = False
+        try:
+            totals = self.returns.add(transitions)
+            episodes = [self._running.get(t.slot) or self._start(t.slot) for t in transitions]
+            paid = self._score(episodes, transitions)
+            is_scored = True
+            for total in totals:
+                self._check_scale(total)
+            self._learn_from(
+                [(e, t) for e, t in zip(episodes, transitions, strict=True) if t.ended]
+            )
+            return paid
+        except BaseException:
+            for step, remainder in zip(transitions, unpaid, strict=True):
+                if is_scored:
+                    self._running[step.slot].ledger.remainder = remainder
+                else:
+                    self._running[step.slot] = _passing_through(remainder)
+            raise
+        finally:
+            for step in transitions:
+                if step.ended:
+                    self._running.pop(step.slot, None)
 
     def peek(self, slot: int, observation: Tree, action: Tree, reward: float) -> float:
         """What a step that does not end the episode would be paid. Nothing advances."""
@@ -119,30 +169,55 @@ class Redistribution:
             self._running[slot] = _Running(None, RewardTracker(), Ledger(0.0), record)
         return self._running[slot]
 
+    def _remainder(self, step: Transition) -> float:
+        """What the episode has earned and not been paid, if `step` pays nothing."""
+        before = self._running[step.slot].ledger.remainder if step.slot in self._running else 0.0
+        return before + step.reward if math.isfinite(step.reward) else before
+
+    def _score(self, episodes: list[_Running], transitions: Sequence[Transition]) -> list[float]:
+        for running, step in zip(episodes, transitions, strict=True):
+            if not math.isfinite(step.reward):
+                raise ValueError(
+                    f"the reward is {step.reward} at step {running.steps} of env {step.slot}, "
+                    "which is not finite"
+                )
+        predictions = step_trackers(
+            [episode.tracker for episode in episodes], [Step(*t[1:-1]) for t in transitions]
+        )
+        return [self._pay(*step) for step in zip(episodes, transitions, predictions, strict=True)]
+
     def _pay(self, running: _Running, step: Transition, prediction: float) -> float:
         paid = running.ledger.pay(prediction, step.reward)
-        running.total += step.reward
-        if running.record is not None and len(running.record) == MAX_STEPS:
+        running.steps += 1
+        if running.record is not None and running.steps > MAX_STEPS:
             warnings.warn(f"an episode past {MAX_STEPS:,} steps is not learned from", stacklevel=2)
             running.record = None
         if running.record is not None:
             observation = self.thumbnails(step.observation)
             running.record.append((observation, step.action, step.reward, prediction))
-        if not (step.terminated or step.truncated):
-            return paid
-        del self._running[step.slot]
-        if not ended_in_error(step.info):
-            self.recent_returns.append(running.total)
-            self._check_scale(running.total)
-            self._learn_from(running, step)
-        return paid + running.ledger.remainder if self.preserve_return else paid
+        if step.ended and self.preserve_return:
+            return paid + running.ledger.remainder
+        return paid
 
-    def _learn_from(self, running: _Running, last: Transition) -> None:
-        if not (self.learn and running.record):
-            return
-        observations, actions, rewards, predictions = map(list, zip(*running.record, strict=True))
+    def _learn_from(self, finished: list[tuple[_Running, Transition]]) -> None:
+        seen, refusals = self.learner.episodes_seen, []
+        for running, last in finished:
+            if self.learn and running.record and not last.is_lost:
+                try:
+                    self._remember(running, running.record, last)
+                except ValueError as error:  # the other envs' episodes are still good
+                    refusals.append(f"the episode that env {last.slot} has ended: {error}")
+        if self.learner.episodes_seen > seen:
+            self.learner.update(revisable=self.listener is not None)
+        if refusals:
+            raise ValueError(refusals[0])
+
+    def _remember(self, running: _Running, record: list[Any], last: Transition) -> None:
+        observations, actions, rewards, predictions = map(list, zip(*record, strict=True))
         observations.append(self.thumbnails(last.next_observation))
-        episode = Episode(observations, actions, rewards, truncated=not last.terminated)
+        episode = Episode.played(
+            observations, actions, rewards, not last.terminated, *self.learner.spaces
+        )
         self.learner.remember(episode, running.model, np.array(predictions))
         if self.listener:
             paid = settle(
@@ -173,11 +248,15 @@ class RedistributionHost(LearningHost):
 
     def save_learner(self, path: FilePath) -> None:
         """Write the model, its say, the remembered episodes and the schedule to one file."""
-        self.rule.learner.save(path)
+        write_file(path, "learner", self.rule.learner.to_state())
 
     def load_learner(self, path: FilePath) -> None:
         """Resume from `save_learner`'s file. Running episodes finish with their old model."""
         self.rule.learner.load(path)
+
+
+def _passing_through(remainder: float) -> _Running:
+    return _Running(None, RewardTracker(), Ledger(0.0, remainder=remainder), None)
 
 
 def _warn_in_subprocess() -> None:

@@ -88,6 +88,15 @@ def earned_say(scores: list[HeldOutScore], revisable: bool, before: float = 0.0)
     return max(for_lags, for_tracking, _say_for_accuracy(squares, naive_squares))
 
 
+def what_is_lacking(scores: list[HeldOutScore]) -> str:
+    """In words, why `scores` earn no say."""
+    if len(scores) < _MIN_CORRELATED:
+        return "too few unseen episodes have tested the model"
+    if all_equal(np.array([score.last_reward for score in scores])):
+        return "the episodes that tested the model all ended with the same reward"
+    return "the model has not foretold the late reward of unseen episodes better than chance"
+
+
 def held_out_error(scores: list[HeldOutScore]) -> float:
     """The root mean square of the errors, in reward units; NaN without scores."""
     return float(np.sqrt(np.mean([s.error**2 for s in scores]))) if scores else float("nan")

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
-
 from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.shaping.beliefs import Belief, BeliefHost, BeliefRule
 from rudder_gym.wrappers.shell import RuleWrapper
 
 
-class BeliefShaping(BeliefHost, RuleWrapper, gym.utils.RecordConstructorArgs):
+class BeliefShaping(BeliefHost, RuleWrapper):
     """Blends prior beliefs into the reward, less with every transition that matches them.
 
     Args:
@@ -43,16 +41,15 @@ class BeliefShaping(BeliefHost, RuleWrapper, gym.utils.RecordConstructorArgs):
         learn: bool = True,
         monitor: bool = True,
     ) -> None:
-        options: dict[str, Any] = {
-            "beliefs": beliefs,
-            "model": model,
-            "pseudo_count": pseudo_count,
-            "combine": combine,
-            "learn": learn,
-        }
-        gym.utils.RecordConstructorArgs.__init__(
-            self, _disable_deepcopy=True, monitor=monitor, **options
+        options = self._record(
+            beliefs=beliefs,
+            model=model,
+            pseudo_count=pseudo_count,
+            combine=combine,
+            learn=learn,
+            monitor=monitor,
         )
+        del options["monitor"]
         env = from_gym(env)
         rule = BeliefRule.for_env(env.observation_space, env.action_space, **options)
         RuleWrapper.__init__(self, env, rule, monitor)

@@ -5,9 +5,10 @@ from typing import Any
 import gymnasium as gym
 
 from rudder_gym.arguments import whole_number
+from rudder_gym.wrappers.base import StepResult, Wrapper
 
 
-class DelayedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class DelayedReward(Wrapper):
     """Withholds reward, and pays the sum at the episode's end and after each `every` steps.
 
     The step's own reward is in `info["original_reward"]`.
@@ -22,8 +23,8 @@ class DelayedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def __init__(self, env: gym.Env, every: int | None = None) -> None:
         every = None if every is None else whole_number("every", every, 1)
-        gym.utils.RecordConstructorArgs.__init__(self, every=every)
-        gym.Wrapper.__init__(self, env)
+        self._record(every=every)
+        Wrapper.__init__(self, env)
         self.every = every
         self._steps, self._withheld = 0, 0.0
 
@@ -31,9 +32,10 @@ class DelayedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._steps, self._withheld = 0, 0.0
-        return self.env.reset(seed=seed, options=options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, {**info, "original_reward": 0.0}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
         self._withheld += float(reward)

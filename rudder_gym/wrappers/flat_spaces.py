@@ -7,16 +7,16 @@ import numpy as np
 from gymnasium import spaces
 
 from rudder_gym import pictures, trees
-from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.episodes import category_range
 from rudder_gym.trees import Tree
+from rudder_gym.wrappers.base import StepResult, Wrapper
 
 # Steps that grow fourfold, so that a camera has both fine and coarse turns.
 _LEVELS = np.array([-1, -1 / 4, -1 / 16, -1 / 64, 0, 1 / 64, 1 / 16, 1 / 4, 1])
 _VECTOR = "vector"
 
 
-class FlatSpaces(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class FlatSpaces(Wrapper):
     """Flattens nested observations and actions. It goes outside the reward wrappers.
 
     The observation is a Dict of the pictures, by dotted name, and one float32 "vector" with all
@@ -28,8 +28,8 @@ class FlatSpaces(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: Any) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
-        gym.Wrapper.__init__(self, from_gym(env))
+        self._record()
+        Wrapper.__init__(self, env)
         seen = dict(trees.leaves(self.env.observation_space))
         self._pictures = {
             ".".join(map(str, path)) or "picture": path
@@ -55,7 +55,7 @@ class FlatSpaces(gym.Wrapper, gym.utils.RecordConstructorArgs):
         observation, info = self.env.reset(seed=seed, options=options)
         return self._flatten(observation), info
 
-    def step(self, action: Any) -> tuple[dict[str, np.ndarray], Any, bool, bool, dict[str, Any]]:
+    def _step(self, action: Any) -> StepResult:
         observation, *rest = self.env.step(self._unflatten(np.asarray(action)))
         return self._flatten(observation), *rest  # type: ignore[return-value]
 

@@ -1,16 +1,17 @@
 """MineRL's milestones as the 0/1 return that models of demonstrations learn."""
 
+import warnings
 from typing import Any
 
-import gymnasium as gym
+import numpy as np
 
-from rudder_gym.envs.old_gym import from_gym
+from rudder_gym import trees
+from rudder_gym.envs.minerl_tasks import DIAMOND_REWARD, goal_of, pays_by_quantity, reached
+from rudder_gym.wrappers.base import StepResult, Wrapper
 
-DIAMOND_REWARD = 1024.0
 
-
-class MineRLSuccess(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Pays 1 on an episode's last step if any step paid at least `success`, and nothing else.
+class MineRLSuccess(Wrapper):
+    """Pays 1 on an episode's last step if it got an item worth `success`, and nothing else.
 
     This is the return that `load_minerl` gives. The milestone is in `info["original_reward"]`.
 
@@ -20,19 +21,34 @@ class MineRLSuccess(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: Any, success: float = DIAMOND_REWARD) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, success=success)
-        gym.Wrapper.__init__(self, from_gym(env))
+        self._record(success=success)
+        Wrapper.__init__(self, env)
         self.success = float(success)
-        self._succeeded = False
+        old = getattr(self.unwrapped, "gym_env", None)
+        self._task = getattr(getattr(old, "task", None), "name", "")
+        if self._task and self.success == DIAMOND_REWARD != goal_of(self._task):
+            warnings.warn(f"{self._task} has no diamond, so every return will be 0", stacklevel=2)
+        self._rewards: list[float] = []
+        self._inventories: list[trees.Tree] = []
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._succeeded = False
-        return self.env.reset(seed=seed, options=options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._rewards, self._inventories = [], []
+        self._note_inventory(observation)
+        return observation, {**info, "original_reward": 0.0}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._succeeded |= float(reward) >= self.success
-        paid = float(self._succeeded and (terminated or truncated))
+        self._rewards.append(float(reward))
+        self._note_inventory(observation)
+        paid = 0.0
+        if terminated or truncated:
+            inventory = trees.stack(self._inventories) if self._inventories else None
+            paid = float(reached(self.success, self._task, np.array(self._rewards), inventory))
         return observation, paid, terminated, truncated, {**info, "original_reward": reward}
+
+    def _note_inventory(self, observation: trees.Tree) -> None:
+        if pays_by_quantity(self._task) and "inventory" in observation:
+            self._inventories.append(trees.snapshot(observation["inventory"]))

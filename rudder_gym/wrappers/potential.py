@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import gymnasium as gym
 
 from rudder_gym.arguments import require_function
+from rudder_gym.envs.old_gym import from_gym
+from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.rule import Transition
 from rudder_gym.trees import Tree
 from rudder_gym.wrappers.shell import RuleWrapper
@@ -16,11 +19,19 @@ from rudder_gym.wrappers.shell import RuleWrapper
 class _PotentialRule:
     potential: Callable[[Tree], float]
     gamma: float
+    returns: RecentReturns = field(default_factory=RecentReturns)
 
     def begin(self, slot: int) -> None:
-        pass
+        self.returns.begin(slot)
+
+    def spoil(self, slot: int) -> None:
+        self.returns.spoil(slot)
+
+    def stats(self) -> dict[str, Any]:
+        return self.returns.stats()
 
     def rewards(self, transitions: Sequence[Transition]) -> list[float]:
+        self.returns.add(transitions)
         return [
             t.reward
             + (0 if t.terminated else self.gamma * self._at(t.next_observation))
@@ -34,7 +45,7 @@ class _PotentialRule:
         return value
 
 
-class PotentialShaping(RuleWrapper, gym.utils.RecordConstructorArgs):
+class PotentialShaping(RuleWrapper):
     """Adds `gamma * potential(next_observation) - potential(observation)` to each reward.
 
     The potential is 0 after termination. With the agent's own `gamma` the optimal policy stays the
@@ -49,10 +60,8 @@ class PotentialShaping(RuleWrapper, gym.utils.RecordConstructorArgs):
         *,
         monitor: bool = True,
     ) -> None:
+        potential = self._record(potential=potential, gamma=gamma, monitor=monitor)["potential"]
         require_function("potential", potential)
         if not 0 <= gamma <= 1:
             raise ValueError(f"gamma must be from 0 to 1, got {gamma}")
-        gym.utils.RecordConstructorArgs.__init__(
-            self, _disable_deepcopy=True, potential=potential, gamma=gamma, monitor=monitor
-        )
-        RuleWrapper.__init__(self, env, _PotentialRule(potential, gamma), monitor)
+        RuleWrapper.__init__(self, from_gym(env), _PotentialRule(potential, gamma), monitor)

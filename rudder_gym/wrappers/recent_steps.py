@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rudder_gym.arguments import whole_number
+from rudder_gym.wrappers.base import StepResult, Wrapper
 
 
-class RecentSteps(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class RecentSteps(Wrapper):
     """Shows the agent the last `n` observations, each with the action that led to it.
 
     The observation is one float32 vector of `n` blocks, newest first. A block is a flattened
@@ -24,9 +25,9 @@ class RecentSteps(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def __init__(self, env: gym.Env, n: int = 8) -> None:
         n = whole_number("n", n, 1)
-        gym.utils.RecordConstructorArgs.__init__(self, n=n)
-        gym.Wrapper.__init__(self, env)
-        self._step_space = spaces.Tuple((env.observation_space, env.action_space))
+        self._record(n=n)
+        Wrapper.__init__(self, env)
+        self._step_space = spaces.Tuple((self.env.observation_space, self.env.action_space))
         block = spaces.flatten_space(self._step_space)
         if not isinstance(block, spaces.Box):
             raise ValueError(f"RecentSteps cannot flatten the unsupported space {self._step_space}")
@@ -45,7 +46,7 @@ class RecentSteps(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._blocks[0, : first.size] = first
         return self._blocks.flatten(), info
 
-    def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
+    def _step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._blocks[1:] = self._blocks[:-1]
         self._blocks[0] = np.asarray(spaces.flatten(self._step_space, (observation, action)))

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
-
 from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.catalog import model_class
@@ -12,7 +10,7 @@ from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
 from rudder_gym.wrappers.shell import RuleWrapper
 
 
-class RewardRedistribution(RedistributionHost, RuleWrapper, gym.utils.RecordConstructorArgs):
+class RewardRedistribution(RedistributionHost, RuleWrapper):
     """Moves reward to the steps that earned it. Each episode's rewards keep their sum.
 
     Args:
@@ -43,14 +41,13 @@ class RewardRedistribution(RedistributionHost, RuleWrapper, gym.utils.RecordCons
         max_episodes: int = 512,
         seed: int | None = 0,
     ) -> None:
-        options: dict[str, Any] = {
-            "model": model,
-            "learn": learn,
-            "preserve_return": preserve_return,
-            "max_episodes": max_episodes,
-            "seed": seed,
-        }
-        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **options)
+        options = self._record(
+            model=model,
+            learn=learn,
+            preserve_return=preserve_return,
+            max_episodes=max_episodes,
+            seed=seed,
+        )
         env = from_gym(env)
         rule = Redistribution(env.observation_space, env.action_space, **options)
         RuleWrapper.__init__(self, env, rule, monitor=not preserve_return)
@@ -80,9 +77,8 @@ class HopfieldRedistribution(RewardRedistribution):
     ) -> None:
         own: dict[str, Any] = {"keys": keys, "features": features, "device": device}
         own = {name: value for name, value in own.items() if value is not None}
-        gym.utils.RecordConstructorArgs.__init__(
-            self, _disable_deepcopy=True, model=model, **own, **options
-        )
+        given = self._record(model=model, **own, **options)
+        model, own = given["model"], {name: given[name] for name in own}
         if model is None:
             model = model_class("hopfield")(seed=options.get("seed", 0), **own)
         elif own:

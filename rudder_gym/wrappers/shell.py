@@ -5,10 +5,13 @@ from typing import Any, NoReturn
 import gymnasium as gym
 
 from rudder_gym import trees
-from rudder_gym.shaping.rule import HER_REFUSAL, RewardRule, Transition
+from rudder_gym.shaping.rule import HER_REFUSAL, RewardRule, Transition, spoiling_on_failure
+from rudder_gym.wrappers.base import StepResult, Wrapper
+from rudder_gym.wrappers.order import OrderCheck
+from rudder_gym.wrappers.stack import is_a, layers
 
 
-class RuleWrapper(gym.Wrapper):
+class RuleWrapper(Wrapper):
     """Pays the rewards that `rule` decides, and puts the env's in `info["original_reward"]`."""
 
     def __init__(self, env: gym.Env, rule: RewardRule, monitor: bool) -> None:
@@ -16,29 +19,36 @@ class RuleWrapper(gym.Wrapper):
             from rudder_gym.wrappers.monitor import monitored  # it loads SB3
 
             env = monitored(env)
-        gym.Wrapper.__init__(self, env)
+        Wrapper.__init__(self, env)
         self.rule = rule
+        self._has_own_monitor = any(is_a(layer, "TrueReturnMonitor") for layer in layers(env))
+        self._order = OrderCheck(self, changes_sums=monitor)
         self._observation: trees.Tree = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        self._order.look_outside()
         observation, info = self.env.reset(seed=seed, options=options)
         self.rule.begin(0)
         self._observation = trees.snapshot(observation)
-        return observation, info
+        return observation, {**info, "original_reward": 0.0}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _step(self, action: Any) -> StepResult:
         if self._observation is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         chosen = trees.snapshot(action)
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        previous, self._observation = self._observation, trees.snapshot(observation)
-        transition = Transition(
-            0, previous, chosen, float(reward), self._observation, terminated, truncated, info
-        )
+        with spoiling_on_failure(self.rule, 1):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            previous, self._observation = self._observation, trees.snapshot(observation)
+            transition = Transition(
+                0, previous, chosen, float(reward), self._observation, terminated, truncated, info
+            )
         (paid,) = self.rule.rewards([transition])
-        return observation, paid, terminated, truncated, {**info, "original_reward": reward}
+        info = {**info, "original_reward": reward}
+        if self._has_own_monitor and self._order.records_infos:
+            info.pop("episode", None)
+        return observation, paid, terminated, truncated, info
 
     def compute_reward(self, *arguments: Any, **options: Any) -> NoReturn:
         """Refuse HER, which calls this to bypass the wrapper."""

@@ -5,83 +5,114 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from rudder_gym import trees
+from rudder_gym.arguments import require_single_agent
 from rudder_gym.shaping.beliefs import Belief, BeliefHost, BeliefRule
 from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
-from rudder_gym.shaping.rule import RewardRule, Transition
+from rudder_gym.shaping.rule import RewardRule, Transition, final_observation, spoiling_on_failure
+from rudder_gym.wrappers.order import OrderCheck
+from rudder_gym.wrappers.stack import GYMNASIUM_POOLS, StackControls
 
 
-class VectorRuleWrapper(VectorWrapper):
+class VectorRuleWrapper(StackControls, VectorWrapper):
     """Pays the rewards that `rule` decides, and puts the envs' in `info["original_reward"]`."""
 
-    def __init__(self, env: VectorEnv, rule: RewardRule) -> None:
+    def __init__(self, env: VectorEnv, rule: RewardRule, changes_sums: bool) -> None:
         super().__init__(env)
         self.rule = rule
         # A Sync or Async env shares its metadata with others of the class, so it knows best itself.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self._observations: trees.Tree = None
+        self._order = OrderCheck(self, changes_sums)
+        self._observations: list[trees.Tree] = []
         self._resetting = np.zeros(self.num_envs, bool)
 
-    def reset(
-        self, *, seed: Any = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        chosen = np.flatnonzero((options or {}).get("reset_mask", np.ones(self.num_envs)))
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        self._order.look_outside()
+        is_reset = np.array((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
         observations, infos = self.env.reset(seed=seed, options=options)
-        for slot in chosen.tolist():
+        previous, self._observations = self._observations, self._each(observations)
+        # Other vector envs may ignore the mask, which shows in the observations.
+        if previous and not isinstance(self.env.unwrapped, GYMNASIUM_POOLS):
+            kept = np.flatnonzero(~is_reset)
+            is_reset |= not all(data_equivalence(previous[i], self._observations[i]) for i in kept)
+        for slot in np.flatnonzero(is_reset).tolist():
             self.rule.begin(slot)
-        self._resetting[chosen] = False
-        self._observations = trees.snapshot(observations)
-        return observations, infos
+        self._resetting[is_reset] = False
+        return observations, _with_original(infos, np.zeros(self.num_envs), is_reset)
 
-    def step(self, actions: Any) -> tuple[Any, np.ndarray, Any, Any, dict[str, Any]]:
-        if self._observations is None:
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, Any, Any, Any]:
+        if not self._observations:
             raise gym.error.ResetNeeded("call reset() before step()")
-        chosen = trees.snapshot(actions)
-        observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        previous, self._observations = self._observations, trees.snapshot(observations)
-        ended, real = terminated | truncated, ~self._resetting
-        transitions = []
-        for slot in np.flatnonzero(real).tolist():
-            following, info = trees.at(self._observations, slot), infos
-            if ended[slot] and self._mode == AutoresetMode.SAME_STEP:
-                following, info = trees.snapshot(infos["final_obs"][slot]), infos["final_info"]
-            step = trees.at(previous, slot), trees.at(chosen, slot), float(rewards[slot]), following
-            flags = bool(terminated[slot]), bool(truncated[slot])
-            transitions.append(Transition(slot, *step, *flags, _error_info(info, slot)))
+        chosen = trees.unbatch(self.single_action_space, actions, self.num_envs)
+        with spoiling_on_failure(self.rule, self.num_envs):
+            observations, rewards, terminated, truncated, infos = self.env.step(actions)
+            previous, self._observations = self._observations, self._each(observations)
+            ended, real = np.logical_or(terminated, truncated), ~self._resetting
+            self._resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
+            transitions = []
+            for slot in np.flatnonzero(real).tolist():
+                following, info = self._observations[slot], {}
+                if ended[slot]:
+                    info = _info_of(infos, slot)
+                if ended[slot] and self._mode == AutoresetMode.SAME_STEP:
+                    following = final_observation(info, "final_obs", previous[slot])
+                    info = info.get("final_info", {})
+                step = previous[slot], chosen[slot], float(rewards[slot]), following
+                flags = bool(terminated[slot]), bool(truncated[slot])
+                transitions.append(Transition(slot, *step, *flags, info))
         paid = np.array(rewards, dtype=np.result_type(rewards, np.float32))
         paid[real] = self.rule.rewards(transitions)
-        self._resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
-        infos = {**infos, "original_reward": rewards.copy(), "_original_reward": real}
-        return observations, paid, terminated, truncated, infos
+        return observations, paid, terminated, truncated, _with_original(infos, rewards, real)
+
+    def _each(self, observations: Any) -> list[trees.Tree]:
+        return trees.unbatch(self.single_observation_space, observations, self.num_envs)
 
 
 class VectorRedistribution(RedistributionHost, VectorRuleWrapper):
     """`RewardRedistribution` for a Gymnasium vector env, with the same options and one learner."""
 
     def __init__(self, env: VectorEnv, model: Any = "auto", **options: Any) -> None:
-        VectorRuleWrapper.__init__(self, env, Redistribution(*_spaces(env), model, **options))
+        rule = Redistribution(*_spaces(env), model, **options)
+        VectorRuleWrapper.__init__(self, env, rule, changes_sums=not rule.preserve_return)
 
 
 class VectorBeliefShaping(BeliefHost, VectorRuleWrapper):
     """`BeliefShaping` for a Gymnasium vector env, with one set of counts and no `monitor`."""
 
     def __init__(self, env: VectorEnv, beliefs: Sequence[Belief] = (), **options: Any) -> None:
-        VectorRuleWrapper.__init__(self, env, BeliefRule.for_env(*_spaces(env), beliefs, **options))
+        rule = BeliefRule.for_env(*_spaces(env), beliefs, **options)
+        VectorRuleWrapper.__init__(self, env, rule, changes_sums=True)
 
 
 def _spaces(env: VectorEnv) -> tuple[gym.Space, gym.Space]:
     if not isinstance(env, VectorEnv):
+        require_single_agent(env)
         raise TypeError(
             f"expected a Gymnasium vector env, got {env!r}; for SB3's, see rudder_gym.sb3"
         )
+    if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
+        raise ValueError("every step must step all envs, so batch_size must equal num_envs")
     return env.single_observation_space, env.single_action_space
 
 
-def _error_info(infos: dict[str, Any], slot: int) -> dict[str, Any]:
-    """The one part of an env's info that rules read."""
-    if "_error" not in infos or not infos["_error"][slot]:
-        return {}
-    return {"error": trees.at(infos["error"], slot)}
+def _info_of(infos: Any, slot: int) -> dict[str, Any]:
+    """The parts of one env's info that rules read, from Gymnasium's batched form or a list."""
+    if isinstance(infos, list):
+        return infos[slot]
+    has = {key for key in infos if f"_{key}" not in infos or infos[f"_{key}"][slot]}
+    info = {
+        key: infos[key][slot]
+        for key in has & {"error", "final_obs"}
+        if isinstance(infos[key], np.ndarray)
+    }
+    return info | {key: _info_of(infos[key], slot) for key in has & {"final_info"}}
+
+
+def _with_original(infos: Any, rewards: np.ndarray, is_real: np.ndarray) -> Any:
+    if isinstance(infos, list):
+        return [{**info, "original_reward": r} for info, r in zip(infos, rewards, strict=True)]
+    return {**infos, "original_reward": rewards.copy(), "_original_reward": is_real}

@@ -81,7 +81,7 @@ class BackgammonEnv(gym.Env[np.ndarray, int]):
             self._opponent_plays((theirs, ours))
             self.dice = _to_play(*rules.roll(self.np_random, False))
         self._play_until_agent_can()
-        return self._observe(), {}
+        return self._observe(), {"illegal_action": False, "is_success": False}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if action not in range(2 * _SOURCES):
@@ -94,7 +94,7 @@ class BackgammonEnv(gym.Env[np.ndarray, int]):
         self.board, self.dice = _after_move(self.board, self.dice, chosen)
         self._play_until_agent_can()
         points = self._points()
-        info.update({"is_success": points > 0} if points else {})
+        info["is_success"] = points > 0
         return self._observe(), float(points), points != 0, False, info
 
     def action_masks(self) -> np.ndarray:

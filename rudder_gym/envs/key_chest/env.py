@@ -86,7 +86,7 @@ class KeyChestEnv(gym.Env[np.ndarray, int]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self.state, self._step = self.rules.start, 0
-        return self.rules.observe(self.state, 0, self.np_random), {}
+        return self.rules.observe(self.state, 0, self.np_random), {"is_success": False}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if np.shape(action) or action not in (LEFT, RIGHT):
@@ -98,7 +98,7 @@ class KeyChestEnv(gym.Env[np.ndarray, int]):
         self._step += 1
         ended, success = self._step == self.rules.horizon, bool(self.state.opened)
         observation = self.rules.observe(self.state, self._step, self.np_random)
-        info = {"is_success": success} if ended else {}
+        info = {"is_success": bool(ended and success)}
         return observation, float(ended and success), bool(ended), False, info
 
     def render(self) -> Any:

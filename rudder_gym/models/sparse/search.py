@@ -64,7 +64,7 @@ def explain_returns(
     lengths = np.array([len(episode) for episode in episodes])
     constant = tables.products(ONE, FIRST if np.ptp(lengths) else ONE)
     weights, intercept = _weights(
-        columns[np.ix_(usual, chosen)],
+        columns[:, chosen][usual],
         returns[usual],
         sample.covariance(pool[chosen]) * lengths.mean(),
         selection.unexplained * returns.var(),

@@ -69,7 +69,7 @@ class Selection:
         good = good[np.argsort(self._costs[good], kind="stable")[:count]]
         others = [*self.chosen[:position], *self.chosen[position + 1 :]]
         # A column that adds little is also matched by one that adds nothing to the others.
-        return good[[self._score([*others, column]) > -np.inf for column in good]]
+        return good[[self._score([*others, column]) > -np.inf for column in good.tolist()]]
 
     def _likelihood(self, unexplained: np.ndarray | float, count: int) -> np.ndarray:
         return -(len(self._target) - 1 - count) / 2 * np.log(np.maximum(unexplained, EXACT))

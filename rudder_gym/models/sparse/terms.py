@@ -7,6 +7,8 @@ import numpy as np
 
 from rudder_gym.models.sparse.step_features import FIRST, ONE, TERMINATED, StepFeatures
 
+Columns = np.ndarray | int
+
 # Spans. A term of EVERY_STEP is a product of features. The others are potentials: a function of
 # the observation that is paid as its change, from 0 on (FINAL) or from its initial value on.
 # UNTIL_TERMINATION leaves out the step on which many tasks pay a bonus or a fine instead.
@@ -23,12 +25,12 @@ _SHAPES = (
 _DISTANCE_COST = 0.5
 
 
-def products(first: np.ndarray, second: np.ndarray, third: np.ndarray | int = ONE) -> np.ndarray:
+def products(first: Columns, second: Columns, third: Columns = ONE) -> np.ndarray:
     """The table of these products of features. The arguments are broadcast together."""
     return _table(EVERY_STEP, 0, first, second, third)
 
 
-def _table(*columns: np.ndarray | int) -> np.ndarray:
+def _table(*columns: Columns) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*columns), axis=-1).reshape(-1, 5)
 
 

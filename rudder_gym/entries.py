@@ -1,0 +1,125 @@
+"""The entries of a space that a model reads, and the columns that each becomes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rudder_gym import pictures, trees
+from rudder_gym.episodes import ARRAY_SPACES, category_range, require_finite
+from rudder_gym.trees import Path
+
+MAX_FEATURES = 20_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One leaf of a space: numbers of some shape, or categories when `sizes` is not empty."""
+
+    path: Path
+    shape: tuple[int, ...]
+    starts: tuple[int, ...] = ()
+    sizes: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, path: Path, space: Any) -> Entry:
+        """Describe the leaf `space`. A picture is described as it is after pooling."""
+        shape = tuple(map(int, space.shape))
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            starts, sizes = (tuple(np.ravel(part).tolist()) for part in category_range(space))
+            return cls(path, shape, starts, sizes)
+        return cls(path, pictures.pooled_shape(shape) if pictures.is_picture(space) else shape)
+
+    @property
+    def width(self) -> int:
+        """How many columns the entry becomes."""
+        return sum(self.sizes) or math.prod(self.shape)
+
+    def element_names(self, root: str) -> list[str]:
+        """The name of each number or category in the entry."""
+        name = trees.path_name(root, self.path)
+        if math.prod(self.shape) == 1:
+            return [name]
+        return [f"{name}{list(index)}" for index in np.ndindex(self.shape)]
+
+    def column_names(self, root: str) -> list[str]:
+        """The name of each of `columns`."""
+        names = self.element_names(root)
+        if not self.sizes:
+            return names
+        choices = zip(names, self.starts, self.sizes, strict=True)
+        return [f"({name}={start + i})" for name, start, size in choices for i in range(size)]
+
+    def checked(self, values: np.ndarray, root: str) -> np.ndarray:
+        """N values of the entry as rows of its numbers, or of its categories' indices."""
+        name = trees.path_name(root, self.path)
+        if values[0].size != math.prod(self.shape):
+            if pictures.pooled_shape(values.shape[1:]) != self.shape:
+                raise ValueError(
+                    f"{name} has shape {values.shape[1:]}, but the model needs {self.shape}"
+                )
+            values = pictures.pool(values)
+        values = values.reshape(len(values), -1)
+        require_finite(values, name)
+        if not self.sizes:
+            return values
+        indices = values.astype(np.int64) - self.starts
+        is_bad = (indices < 0) | (indices >= self.sizes) | (values % 1 != 0)
+        if is_bad.any():
+            raise ValueError(
+                f"{name} is {values[is_bad.any(axis=1)][0].squeeze()}, outside the space"
+            )
+        return indices + self._first_columns
+
+    def columns(self, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """The `wanted` columns of `checked` rows, unscaled. Only those are made one-hot."""
+        if not self.sizes:
+            return rows[:, wanted]
+        return rows[:, np.searchsorted(self._first_columns, wanted, "right") - 1] == wanted
+
+    @cached_property
+    def _first_columns(self) -> np.ndarray:
+        return np.cumsum((0, *self.sizes[:-1]))
+
+
+def select_entries(space: gym.Space, root: str, keys: Sequence[str] | None = None) -> list[Entry]:
+    """The entries of `space` that a model uses.
+
+    These are the ones under `keys` (dotted paths such as "inventory.log"); without keys, all but
+    the pictures, unless there is nothing else.
+    """
+    found = dict(trees.leaves(space))
+    if keys is not None:
+        unknown = [key for key in keys if not any(_is_under(path, key) for path in found)]
+        if unknown:
+            names = [".".join(map(str, path)) for path in found if path]
+            raise ValueError(f"the {root} has no entry {unknown[0]!r}; it has {names}")
+        found = {p: leaf for p, leaf in found.items() if any(_is_under(p, key) for key in keys)}
+    elif not all(map(pictures.is_picture, found.values())):
+        found = {path: leaf for path, leaf in found.items() if not pictures.is_picture(leaf)}
+    for path, leaf in found.items():
+        if not isinstance(leaf, ARRAY_SPACES):
+            raise ValueError(
+                f"{trees.path_name(root, path)} has the unsupported space {leaf}. Box, Discrete, "
+                "MultiDiscrete, MultiBinary, Dict and Tuple are supported; leave other "
+                "observation entries out with keys=[...], or pass features=function"
+            )
+    entries = [Entry.of(path, leaf) for path, leaf in found.items()]
+    width = sum(entry.width for entry in entries)
+    if not 0 < width <= MAX_FEATURES:
+        raise ValueError(
+            f"the {root} has {width:,} features, but 1 to {MAX_FEATURES:,} are supported; "
+            "choose entries with keys=[...], or pass features=function"
+        )
+    return entries
+
+
+def _is_under(path: Path, key: str) -> bool:
+    return f"{'.'.join(map(str, path))}.".startswith(f"{key}.")

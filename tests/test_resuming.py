@@ -1,0 +1,156 @@
+"""Checkpoints, and replay buffers across loading, stopping and changing envs."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3 import A2C, DQN, SAC
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+import rudder_gym as rg
+from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
+from tests.tasks import Counting, Room
+from tests.test_sb3 import Pessimist
+
+QUIET = {"learning_starts": 10**6, "buffer_size": 1000, "seed": 0}
+
+
+def wrapped(task=Counting):
+    return rg.RewardRedistribution(task(), "sparse")
+
+
+def held(agent, env=0):
+    """The rewards and actions in a buffer that has not wrapped around."""
+    buffer = agent.replay_buffer
+    return buffer.rewards[: buffer.pos, env], buffer.actions[: buffer.pos, env, 0]
+
+
+def test_whatever_saves_the_agent_saves_the_learner(tmp_path):
+    first = VecRedistribution(make_vec_env(Counting, 2), "sparse")
+    callbacks = [CheckpointCallback(150, tmp_path), RedistributionCallback()]
+    A2C("MlpPolicy", first, n_steps=50, seed=0).learn(300, callbacks)
+    for checkpoint, episodes in ((True, 40), (False, 10)):
+        second = VecRedistribution(make_vec_env(Counting, 2), "sparse")
+        agent = A2C.load(tmp_path / "rl_model_300_steps", second)
+        agent.learn(100, RedistributionCallback(checkpoint=checkpoint))
+        assert second.rule.learner.episodes_seen == episodes
+
+
+def test_an_agent_says_so_if_its_learner_cannot_be_saved(tmp_path):
+    agent = A2C("MlpPolicy", rg.RewardRedistribution(Counting(), Pessimist()))
+    agent.learn(10, RedistributionCallback())
+    with pytest.warns(UserWarning, match="without its learner"):
+        agent.save(tmp_path / "agent")
+    assert A2C.load(tmp_path / "agent").num_timesteps == 10
+
+
+def test_load_model_opens_a_learners_file(tmp_path):
+    env = wrapped()
+    episode = rg.collect(env, 24)[0]
+    env.save_learner(tmp_path / "learner")
+    model = rg.load_model(tmp_path / "learner")
+    assert model.say == 1
+    np.testing.assert_array_equal(model.predict(episode), env.model.predict(episode))
+
+
+class AlsoOnTime(Counting):
+    def act(self, action):
+        super().act(action)
+        return 2.0 * action
+
+
+@pytest.mark.parametrize("filled_by", ["plain", "wrapped", "callback"])
+def test_a_loaded_buffer_is_relabelled(filled_by, tmp_path):
+    old = DQN("MlpPolicy", Counting() if filled_by == "plain" else wrapped(), **QUIET)
+    old.learn(204, RedistributionCallback() if filled_by == "callback" else None)
+    old.save_replay_buffer(tmp_path / "buffer")
+    agent = DQN("MlpPolicy", wrapped(), **QUIET)
+    agent.load_replay_buffer(tmp_path / "buffer")
+    rewards, actions = held(agent.learn(300, RedistributionCallback()))
+    whole = np.r_[:200, 204:504]
+    np.testing.assert_allclose(rewards[whole], actions[whole], atol=1e-4)
+
+
+def test_a_saved_buffer_keeps_the_rewards_that_came_on_time(tmp_path):
+    def agent():
+        return DQN("MlpPolicy", rg.RewardRedistribution(AlsoOnTime()), **QUIET)
+
+    agent().learn(400, RedistributionCallback()).save_replay_buffer(tmp_path / "buffer")
+    resumed = agent()
+    resumed.load_replay_buffer(tmp_path / "buffer")
+    rewards, actions = held(resumed.learn(400, RedistributionCallback()))
+    np.testing.assert_allclose(rewards, 3 * actions, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "task", "size"),
+    [
+        (
+            SAC,
+            "MlpPolicy",
+            lambda: rg.DelayedReward(gym.make("Pendulum-v1", max_episode_steps=10)),
+            10,
+        ),
+        (DQN, "MultiInputPolicy", Room, 60),
+    ],
+)
+def test_episodes_are_rebuilt_from_a_full_buffer_of_many_envs(algorithm, policy, task, size):
+    model = rg.AdditiveModel().fit(rg.collect(task(), 32))
+    recorder = VecRedistribution(make_vec_env(task, 2), Pessimist())
+    quiet = {**QUIET, "buffer_size": 2 * (3 * size - 4), "train_freq": 1}
+    agent = algorithm(policy, recorder, **quiet).learn(2 * 4 * size)
+    agent.set_env(VecRedistribution(make_vec_env(task, 2), model, learn=False))
+    agent.learn(0, RedistributionCallback())
+    episode, buffer = recorder.rule.learner._buffer.episodes[-1], agent.replay_buffer
+    rewards = buffer.rewards[np.arange(buffer.pos - size, buffer.pos), 1]
+    credit = np.diff(model.predict(episode), prepend=0)
+    np.testing.assert_allclose(np.diff(rewards)[:-1], np.diff(credit)[:-1], atol=1e-3)
+    assert rewards.sum() == pytest.approx(episode.total_reward, abs=1e-3)
+
+
+def test_a_buffer_of_other_observations_is_left_alone_with_a_warning():
+    agent = DQN("MlpPolicy", rg.RecentSteps(wrapped()), **QUIET).learn(20)
+    with pytest.warns(UserWarning, match="not relabelled"):
+        agent.learn(20, RedistributionCallback())
+
+
+class Stops(BaseCallback):
+    def __init__(self, at, error=None):
+        super().__init__()
+        self.at, self.error = at, error
+
+    def _on_step(self):
+        if self.n_calls == self.at and self.error:
+            raise self.error
+        return self.n_calls != self.at
+
+
+@pytest.mark.parametrize("at", [37, 40])
+@pytest.mark.parametrize("reset", [False, True])
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt])
+def test_episodes_from_before_a_stop_are_still_relabelled(at, reset, error):
+    # Behind RecentSteps, episodes cannot be rebuilt from the buffer.
+    agent, callback = DQN("MlpPolicy", rg.RecentSteps(wrapped()), **QUIET), RedistributionCallback()
+    try:
+        agent.learn(100, [callback, Stops(at, error)])
+    except KeyboardInterrupt:
+        if reset:
+            evaluate_policy(agent, agent.env, 2)
+    rewards, actions = held(agent.learn(300, callback, reset_num_timesteps=reset))
+    whole = np.r_[:30, 50:330]
+    np.testing.assert_allclose(rewards[whole], actions[whole], atol=1e-4)
+
+
+def test_ircr_does_not_join_episodes_across_set_env_or_loading(tmp_path):
+    agent, callback = DQN("MlpPolicy", Counting(), **QUIET), RedistributionCallback("ircr")
+    agent.learn(48, callback).set_env(Counting())
+    agent.learn(40, callback, reset_num_timesteps=False).save_replay_buffer(tmp_path / "buffer")
+    resumed = DQN("MlpPolicy", Counting(), **QUIET)
+    resumed.load_replay_buffer(tmp_path / "buffer")
+    for each in (agent, resumed.learn(40, RedistributionCallback("ircr"))):
+        rewards, actions = (np.delete(part, np.r_[40:48]).reshape(-1, 10) for part in held(each))
+        returns = actions.sum(axis=1, keepdims=True)
+        scaled = (returns - returns.min()) / np.ptp(returns)
+        np.testing.assert_allclose(rewards, np.tile(scaled, 10), atol=1e-6)
+        assert (held(each)[0][40:48] == 0.5).all()
