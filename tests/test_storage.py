@@ -14,10 +14,11 @@ from rudder_gym.models import storage
 from tests.conftest import KEY_CHEST
 from tests.tasks import MODELS, play
 
-# Written by release 0.1.0, and never to be regenerated: every later release must open them.
-FORMAT_1 = Path(__file__).parent / "format_1"
-EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
-EPISODE = rg.Episode(*(np.array(part) for part in EXPECTED["episode"]))
+# Never regenerate these folders: every later release must open their files.
+FORMATS = [Path(__file__).parent / f"format_{version}" for version in (1, 2)]
+FORMAT_1 = FORMATS[0]
+EXPECTED = {folder: json.loads((folder / "expected.json").read_text()) for folder in FORMATS}
+EPISODE = rg.Episode(*(np.array(part) for part in EXPECTED[FORMAT_1]["episode"]))
 
 
 def beliefs():
@@ -27,19 +28,22 @@ def beliefs():
     ]
 
 
-@pytest.mark.parametrize("name", EXPECTED["models"])
-def test_released_model_files_give_the_same_rewards(name):
-    model = rg.load_model(FORMAT_1 / f"{name}.model")
-    np.testing.assert_allclose(model.redistribute(EPISODE), EXPECTED["models"][name], atol=1e-6)
+@pytest.mark.parametrize(
+    ("folder", "name"), [(folder, name) for folder in FORMATS for name in EXPECTED[folder]["models"]]
+)
+def test_released_model_files_give_the_same_rewards(folder, name):
+    paid = rg.load_model(folder / f"{name}.model").redistribute(EPISODE)
+    np.testing.assert_allclose(paid, EXPECTED[folder]["models"][name], atol=1e-6)
 
 
-def test_released_learner_and_belief_files_open_whole(env):
+@pytest.mark.parametrize("folder", FORMATS)
+def test_released_learner_and_belief_files_open_whole(folder, env):
     wrapped = rg.RewardRedistribution(env)
-    wrapped.load_learner(FORMAT_1 / "auto.learner")
-    np.testing.assert_allclose(wrapped.model.predict(EPISODE), EXPECTED["learner"], atol=1e-6)
+    wrapped.load_learner(folder / "auto.learner")
+    np.testing.assert_allclose(wrapped.model.predict(EPISODE), EXPECTED[folder]["learner"], atol=1e-6)
     assert wrapped.rule.learner.episodes_seen == len(wrapped.rule.learner._buffer.episodes) == 12
     shaped = rg.BeliefShaping(env, beliefs())
-    shaped.load_counts(FORMAT_1 / "counts.beliefs")
+    shaped.load_counts(folder / "counts.beliefs")
     assert shaped.counts == {"right": 2, "any": {0: 1, 1: 2}}
 
 

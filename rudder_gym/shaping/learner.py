@@ -15,7 +15,7 @@ from rudder_gym.episodes import Episode, Episodes, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import model_from_state
 from rudder_gym.models.encoded import BuiltInModel
-from rudder_gym.models.storage import FilePath, read_file
+from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping import say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state
@@ -132,6 +132,10 @@ class Learner:
             "episodes_without_say": self._episodes_without_say,
             "counts": [self.fits, self.episodes_seen, self._next_fit, self.seed],
         }
+
+    def save(self, path: FilePath) -> None:
+        """Write `to_state` to one file."""
+        write_file(path, "learner", self.to_state())
 
     def load(self, path: FilePath | io.BytesIO) -> None:
         """Take over a learner's file. One that cannot be used changes nothing."""

@@ -18,7 +18,7 @@ from rudder_gym.episodes import Episode
 from rudder_gym.models.base import ReturnModel, Tracker
 from rudder_gym.models.catalog import as_model
 from rudder_gym.models.rewards import Ledger, settle
-from rudder_gym.models.storage import FilePath, write_file
+from rudder_gym.models.storage import FilePath
 from rudder_gym.models.trackers import RewardTracker, Step, step_trackers
 from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
@@ -248,7 +248,7 @@ class RedistributionHost(LearningHost):
 
     def save_learner(self, path: FilePath) -> None:
         """Write the model, its say, the remembered episodes and the schedule to one file."""
-        write_file(path, "learner", self.rule.learner.to_state())
+        self.rule.learner.save(path)
 
     def load_learner(self, path: FilePath) -> None:
         """Resume from `save_learner`'s file. Running episodes finish with their old model."""
