@@ -23,7 +23,7 @@ import rudder_gym as rg
 from rudder_gym import progress
 from rudder_gym.sb3 import RedistributionCallback, VecBeliefShaping, VecRedistribution
 from tests.conftest import KEY_CHEST
-from tests.tasks import Drift, TMaze
+from tests.tasks import Counting, Drift, TMaze
 
 BONUS = [rg.Belief(lambda *_: True, 1.0, name="bonus")]
 
@@ -93,6 +93,13 @@ def test_the_right_order_is_quiet(make):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         make().reset()
+
+
+@pytest.mark.filterwarnings("ignore:.*shaped return")
+def test_sb3_is_told_the_true_return_through_an_outer_monitor():
+    venv = make_vec_env(lambda: believing(Counting()))
+    venv.reset()
+    assert [venv.step(np.array([t < 3], int)) for t in range(10)][-1][3][0]["episode"]["r"] == 3
 
 
 @pytest.mark.filterwarnings("ignore:.*shaped return")

@@ -29,7 +29,8 @@ def beliefs():
 
 
 @pytest.mark.parametrize(
-    ("folder", "name"), [(folder, name) for folder in FORMATS for name in EXPECTED[folder]["models"]]
+    ("folder", "name"),
+    [(folder, name) for folder in FORMATS for name in EXPECTED[folder]["models"]],
 )
 def test_released_model_files_give_the_same_rewards(folder, name):
     paid = rg.load_model(folder / f"{name}.model").redistribute(EPISODE)
@@ -40,7 +41,9 @@ def test_released_model_files_give_the_same_rewards(folder, name):
 def test_released_learner_and_belief_files_open_whole(folder, env):
     wrapped = rg.RewardRedistribution(env)
     wrapped.load_learner(folder / "auto.learner")
-    np.testing.assert_allclose(wrapped.model.predict(EPISODE), EXPECTED[folder]["learner"], atol=1e-6)
+    np.testing.assert_allclose(
+        wrapped.model.predict(EPISODE), EXPECTED[folder]["learner"], atol=1e-6
+    )
     assert wrapped.rule.learner.episodes_seen == len(wrapped.rule.learner._buffer.episodes) == 12
     shaped = rg.BeliefShaping(env, beliefs())
     shaped.load_counts(folder / "counts.beliefs")

@@ -21,10 +21,11 @@ class OrderCheck:
 
     Attributes:
         records_infos: Whether a wrapper outside it would trip over a Monitor's `info["episode"]`.
+        is_monitored: Whether a Monitor outside it would put a shaped return there.
     """
 
     def __init__(self, wrapper: Any, changes_sums: bool) -> None:
-        self.records_infos = False
+        self.records_infos = self.is_monitored = False
         self._name, self._changes_sums = type(wrapper).__name__, changes_sums
         self._given: set[str] = set()
         inside = list(layers(wrapper))
@@ -41,6 +42,7 @@ class OrderCheck:
         self.records_infos |= any(
             is_a(layer, "RecordEpisodeStatistics", "DataCollector") for layer in outside
         )
+        self.is_monitored |= self._changes_sums and any(is_a(layer, "Monitor") for layer in outside)
         self._warn(self._faults_outside(outside))
 
     def _faults_inside(self, inside: list[Any]) -> Iterator[str]:
@@ -69,8 +71,8 @@ class OrderCheck:
                 )
             if is_a(layer, *_RECORDERS) and self._changes_sums:
                 yield (
-                    f"{name} outside {self._name} logs the shaped return, not the true one. Put it "
-                    "inside; with make_vec_env, pass our wrapper as wrapper_class"
+                    f"{name} outside {self._name} records the shaped return, not the true one. Put "
+                    "it inside; with make_vec_env, pass our wrapper as wrapper_class"
                 )
 
     def _warn(self, messages: Iterator[str]) -> None:

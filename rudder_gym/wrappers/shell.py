@@ -11,6 +11,15 @@ from rudder_gym.wrappers.order import OrderCheck
 from rudder_gym.wrappers.stack import is_a, layers
 
 
+class _TrueReturnInfo(dict[str, Any]):
+    """Keeps the inner Monitor's return when an outer one, such as `make_vec_env`'s, reports."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key == "episode" and key in self:
+            value = {**value, "r": self[key]["r"]}
+        super().__setitem__(key, value)
+
+
 class RuleWrapper(Wrapper):
     """Pays the rewards that `rule` decides, and puts the env's in `info["original_reward"]`."""
 
@@ -48,6 +57,8 @@ class RuleWrapper(Wrapper):
         info = {**info, "original_reward": reward}
         if self._has_own_monitor and self._order.records_infos:
             info.pop("episode", None)
+        elif "episode" in info and self._order.is_monitored:
+            info = _TrueReturnInfo(info)
         return observation, paid, terminated, truncated, info
 
     def compute_reward(self, *arguments: Any, **options: Any) -> NoReturn:
