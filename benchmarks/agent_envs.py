@@ -1,7 +1,7 @@
 """The environments of the agents benchmark that `gym.make` does not give as they are."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -39,11 +39,14 @@ class NoisyReturn(gym.Env):
 
 
 class Catch(gym.Env):
-    """Five balls fall in turn through a 16 by 16 picture. Each that the paddle meets pays 1."""
+    """Balls fall in turn through a 16 by 16 picture. Each that the paddle meets pays 1."""
 
-    CELLS, BALLS = 8, 5
+    CELLS = 8
     observation_space = spaces.Box(0, 1, (2 * CELLS, 2 * CELLS, 1))
     action_space = spaces.Discrete(3)
+
+    def __init__(self, balls: int = 5) -> None:
+        self._balls = balls
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -59,7 +62,7 @@ class Catch(gym.Env):
             caught = bool(abs(self._paddle - self._column) <= 1)
             self._fallen += 1
             self._row, self._column = 0, self.np_random.integers(self.CELLS)
-        return self._picture(), float(caught), self._fallen == self.BALLS, False, {}
+        return self._picture(), float(caught), self._fallen == self._balls, False, {}
 
     def _picture(self) -> np.ndarray:
         cells = np.zeros((self.CELLS, self.CELLS, 1), np.float32)
@@ -71,6 +74,13 @@ def door_key() -> gym.Env:
     """MiniGrid's smallest DoorKey, without the mission text."""
     env = gym.make("minigrid:MiniGrid-DoorKey-5x5-v0")
     return gym.wrappers.FilterObservation(env, ["image", "direction"])
+
+
+def minatar(game: str, max_episode_steps: int = 1000) -> gym.Env:
+    """A MinAtar game (Young and Tian 2019): a 10 by 10 boolean grid, a channel for each object."""
+    from minatar.gym import BaseEnv
+
+    return gym.wrappers.TimeLimit(BaseEnv(game, use_minimal_action_set=True), max_episode_steps)
 
 
 def icu_sepsis() -> gym.Env:
@@ -99,6 +109,11 @@ def sepsis_value(policy: np.ndarray) -> float:
 MAKERS: dict[str, Callable[..., gym.Env]] = {
     "NoisyReturn": NoisyReturn,
     "Catch": Catch,
+    "LongCatch": partial(Catch, 20),
+    **{
+        f"MinAtar/{game}": partial(minatar, game)
+        for game in ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+    },
     "DoorKey": door_key,
     "ICU-Sepsis": icu_sepsis,
     **{env.__name__: env for env in late_envs.FixedLength.__subclasses__()},

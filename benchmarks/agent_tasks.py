@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 import rudder_gym as rg
 from benchmarks import agent_envs
 from rudder_gym.envs.key_chest import ExactModel
+from rudder_gym.pictures import is_picture
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 
 EVALUATION_SEED = 9_000
@@ -168,6 +169,12 @@ TASKS = {
     "noisy-return": Task("NoisyReturn", 20_000, _UNLIMITED, settings={"n_steps": 512}, envs=4),
     "door-key-ppo": Task("DoorKey", 30_000, _UNLIMITED, **_FLAT),
     "catch-ppo": Task("Catch", 30_000, _LIMITED, delay=True, **_FLAT),
+    "long-catch-ppo": Task("LongCatch", 100_000, _LIMITED, delay=True, **_LIGHT),
+    "minatar-breakout": Task("MinAtar/breakout", 200_000, _LIMITED, delay=True, **_LIGHT),
+    "minatar-invaders": Task("MinAtar/space_invaders", 200_000, _LIMITED, delay=True, **_LIGHT),
+    "minatar-freeway": Task(
+        "MinAtar/freeway", 200_000, _LIMITED, delay=True, **{**_LIGHT, "evaluation_episodes": 20}
+    ),
     "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_ONE_ENV),
 }
 
@@ -201,7 +208,8 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
         # RRD, as published, pays no remainder.
         settles = arm not in ("rrd", "unsettled")
         venv = VecRedistribution(venv, model, preserve_return=settles, seed=seed)
-    venv = VecNormalize(venv) if task.normalize else venv
+    if task.normalize:
+        venv = VecNormalize(venv, norm_obs=not is_picture(venv.observation_space))
     settings = task.settings | ({"gamma": 1.0, "gae_lambda": 1.0} if arm == "undiscounted" else {})
     return task.algorithm("MlpPolicy", venv, seed=seed, **settings), monitors
 

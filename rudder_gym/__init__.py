@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # what type checkers and editors see in place of `__getattr__
     from rudder_gym.models.hopfield import HopfieldModel as HopfieldModel
     from rudder_gym.models.lstm import LSTMModel as LSTMModel
     from rudder_gym.models.milestone import MilestoneModel as MilestoneModel
+    from rudder_gym.models.picture import PictureModel as PictureModel
     from rudder_gym.models.sparse import SparseModel as SparseModel
     from rudder_gym.shaping.beliefs import Belief as Belief
     from rudder_gym.shaping.beliefs import BeliefRule as BeliefRule
@@ -50,6 +51,7 @@ _MODULE_OF = {
     "HopfieldModel": "models.hopfield",
     "MilestoneModel": "models.milestone",
     "SparseModel": "models.sparse",
+    "PictureModel": "models.picture",
     "LSTMModel": "models.lstm",
     "AdditiveModel": "models.additive",
     "AutoModel": "models.auto",

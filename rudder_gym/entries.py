@@ -95,14 +95,8 @@ def select_entries(space: gym.Space, root: str, keys: Sequence[str] | None = Non
     These are the ones under `keys` (dotted paths such as "inventory.log"); without keys, all but
     the pictures, unless there is nothing else.
     """
-    found = dict(trees.leaves(space))
-    if keys is not None:
-        unknown = [key for key in keys if not any(_is_under(path, key) for path in found)]
-        if unknown:
-            names = [".".join(map(str, path)) for path in found if path]
-            raise ValueError(f"the {root} has no entry {unknown[0]!r}; it has {names}")
-        found = {p: leaf for p, leaf in found.items() if any(_is_under(p, key) for key in keys)}
-    elif not all(map(pictures.is_picture, found.values())):
+    found = leaves_under(space, root, keys)
+    if keys is None and not all(map(pictures.is_picture, found.values())):
         found = {path: leaf for path, leaf in found.items() if not pictures.is_picture(leaf)}
     for path, leaf in found.items():
         if not isinstance(leaf, ARRAY_SPACES):
@@ -119,6 +113,18 @@ def select_entries(space: gym.Space, root: str, keys: Sequence[str] | None = Non
             "choose entries with keys=[...], or pass features=function"
         )
     return entries
+
+
+def leaves_under(space: gym.Space, root: str, keys: Sequence[str] | None) -> dict[Path, Any]:
+    """The leaves of `space` that are under `keys`, or without keys all of them."""
+    found = dict(trees.leaves(space))
+    for key in keys or ():
+        if not any(_is_under(path, key) for path in found):
+            names = [".".join(map(str, path)) for path in found if path]
+            raise ValueError(f"the {root} has no entry {key!r}; it has {names}")
+    if keys is None:
+        return found
+    return {path: leaf for path, leaf in found.items() if any(_is_under(path, k) for k in keys)}
 
 
 def _is_under(path: Path, key: str) -> bool:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from rudder_gym import trees
 from rudder_gym.arguments import as_seed, require_single_agent, whole_number
+from rudder_gym.frames import Frames
 from rudder_gym.players import Player, as_player
 from rudder_gym.progress import progress
 from rudder_gym.trees import Tree
@@ -45,6 +46,9 @@ class Episode:
         extras: Anything to keep beside the episode, such as milestone rewards. No model reads it.
         allow_nan: Accept NaN in observations. A model then refuses only the entries that it reads,
             as it does for infinite values.
+
+    Attributes:
+        frames: By path, the whole pictures of entries that `observations` may hold only pooled.
     """
 
     def __init__(
@@ -68,6 +72,7 @@ class Episode:
         self.actions = _stacked(actions, "actions", len(self), "T")
         self.truncated = bool(truncated)
         self.extras = dict(extras or {})
+        self.frames: dict[trees.Path, Frames] = {}
         for path, values in trees.leaves(self.actions):
             require_finite(values, trees.path_name("actions", path))
         for path, values in trees.leaves(self.observations):
@@ -107,6 +112,30 @@ class Episode:
         changed = copy.copy(self)
         changed.rewards = rewards
         return changed
+
+    def frames_at(self, path: trees.Path) -> Frames:
+        """The frames of the picture at `path`, or else its observations as frames."""
+        if path in self.frames:
+            return self.frames[path]
+        return Frames.of(trees.stacked_leaf(self.observations, path, "observation"))
+
+    def with_frames(self, frames: dict[trees.Path, Frames]) -> Episode:
+        """The same steps with other `frames`."""
+        changed = copy.copy(self)
+        changed.frames = frames
+        return changed
+
+    def between(self, start: int, stop: int) -> Episode:
+        """The steps from `start` up to `stop`, as an episode of their own."""
+        piece = Episode(
+            trees.at(self.observations, slice(start, stop + 1)),
+            trees.at(self.actions, slice(start, stop)),
+            self.rewards[start:stop],
+            truncated=self.truncated or stop < len(self),
+            allow_nan=True,
+        )
+        piece.frames = {path: each.between(start, stop) for path, each in self.frames.items()}
+        return piece
 
     def steps(self) -> Iterator[tuple[Tree, Tree, float, Tree]]:
         """Yield (observation, action, reward, next_observation) for each step."""

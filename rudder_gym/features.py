@@ -87,8 +87,15 @@ class Encoder:
         columns = kept if function else offered[kept]
         return replace(unscaled, kept=columns, offset=offset[kept], factor=1 / spread[kept])
 
+    @classmethod
+    def of_nothing(cls, root: str) -> Encoder:
+        """An encoder that reads no entry, and gives one column of zeros."""
+        return cls(root, [], None, np.zeros(1, int), np.zeros(1), np.zeros(1))
+
     def __call__(self, stacked: Tree) -> np.ndarray:
         """Encode a stacked tree of N values; the result has shape (N, width)."""
+        if not (self.function or self.entries):
+            return np.zeros((_length(stacked), 1), np.float32)
         return self._scaled(self._raw(stacked))
 
     def of_steps(self, steps: Sequence[Tree]) -> np.ndarray:
@@ -97,6 +104,8 @@ class Encoder:
             return self._scaled(
                 self._from_function([trees.map_leaves(_as_numpy, s) for s in steps])
             )
+        if not self.entries:
+            return np.zeros((len(steps), 1), np.float32)
         leaves = [[trees.leaf(s, e.path, self.root) for s in steps] for e in self.entries]
         return self._scaled(self._from_entries(map(np.array, leaves)))
 
@@ -108,7 +117,7 @@ class Encoder:
     @cached_property
     def names(self) -> list[str]:
         """What each column of an encoded vector is, as in `observation.cell[0]` or `(action=2)`."""
-        if self.function:
+        if not self.entries:
             return [f"features[{column}]" for column in self.kept]
         every = [name for entry in self.entries for name in entry.column_names(self.root)]
         return [every[column] for column in self.kept]

@@ -1,10 +1,17 @@
-"""Recognising pictures among observation entries, and pooling them down."""
+"""Recognising pictures among observation entries, finding their axes, and pooling them down."""
+
+import math
+from functools import cache
+from itertools import pairwise
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 POOLED_SIDE = 8
+MOST_PIXELS = 256 * 256
+_LEAST_GRID_SIDE = 5
+_POOLED_AT_ONCE = 16  # as float64, they should fit the cache
 
 
 def is_picture(space: gym.Space) -> bool:
@@ -15,6 +22,15 @@ def is_picture(space: gym.Space) -> bool:
     return side >= (POOLED_SIDE if len(space.shape) > 2 or space.dtype == np.uint8 else 32)
 
 
+def is_grid(space: gym.Space) -> bool:
+    """Whether `space` is a picture, or may be a small one: at least 5 by 5, with bounded values."""
+    if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) < 2:
+        return False
+    is_bounded = isinstance(space, spaces.MultiBinary) or space.is_bounded()
+    side = max(map(min, pairwise(space.shape)))
+    return is_picture(space) or (is_bounded and side >= _LEAST_GRID_SIDE)
+
+
 def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that `pool` gives one picture of shape `shape`."""
     axes = _spatial_axes(shape)
@@ -23,14 +39,42 @@ def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def pool(pictures: np.ndarray) -> np.ndarray:
     """Average pictures, shape (N, ...), over 8 by 8 blocks, keeping channels and dtype."""
-    sums, cells = pictures, np.ones((1,) * pictures.ndim)
-    for axis in (1 + spatial for spatial in _spatial_axes(pictures.shape[1:])):
-        size = pictures.shape[axis]
-        edges = np.arange(min(size, POOLED_SIDE) + 1) * size // min(size, POOLED_SIDE)
-        sums = np.add.reduceat(sums, edges[:-1], axis, dtype=float)
-        cells = cells * np.diff(edges).reshape(-1, *[1] * (pictures.ndim - 1 - axis))
-    means = sums / cells
+    if len(pictures) > _POOLED_AT_ONCE:
+        parts = np.split(pictures, range(_POOLED_AT_ONCE, len(pictures), _POOLED_AT_ONCE))
+        return np.concatenate(list(map(pool, parts)))
+    rows, columns = (1 + axis for axis in _spatial_axes(pictures.shape[1:]))
+    height, width = pictures.shape[rows], pictures.shape[columns]
+    sums = _blocks(height) @ pictures.reshape(-1, height, math.prod(pictures.shape[columns:]))
+    sums = _blocks(width) @ sums.reshape(len(sums), sums.shape[1], width, -1)
+    means = sums / np.outer(_blocks(height).sum(axis=1), _blocks(width).sum(axis=1))[..., None]
+    means = means.reshape(len(pictures), *pooled_shape(pictures.shape[1:]))
     return (means if pictures.dtype.kind == "f" else means.round()).astype(pictures.dtype)
+
+
+@cache
+def _blocks(size: int) -> np.ndarray:
+    """(blocks, size), with a 1 where a row or column is in a block."""
+    count = min(size, POOLED_SIDE)
+    edges = np.arange(count + 1) * size // count
+    return np.eye(count).repeat(np.diff(edges), axis=1)
+
+
+def as_planes(pictures: np.ndarray) -> np.ndarray:
+    """Pictures (N, ...) as (N, height, width, channels), with a stack's frames as more channels.
+
+    Of a picture past `MOST_PIXELS`, evenly spaced rows and columns are taken.
+    """
+    sides = [(min(pair), pair[0] == pair[1]) for pair in pairwise(pictures.shape[1:])]
+    first = 1 + sides.index(max(sides))
+    moved = np.moveaxis(pictures, (first, first + 1), (1, 2))
+    stride = math.ceil(math.sqrt(moved.shape[1] * moved.shape[2] / MOST_PIXELS))
+    moved = moved[:, ::stride, ::stride]
+    return moved.reshape(*moved.shape[:3], -1)
+
+
+def planes_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The height, width and channels that `as_planes` gives one picture of shape `shape`."""
+    return as_planes(np.empty((1, *shape), bool)).shape[1:]
 
 
 def _spatial_axes(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ LAYERS = [
     "entries",
     "episodes",
     "players",
+    "frames",
     "pictures",
     "trees",
     "progress",

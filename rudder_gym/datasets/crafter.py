@@ -8,6 +8,7 @@ from gymnasium import spaces
 from rudder_gym import pictures
 from rudder_gym.datasets import recordings
 from rudder_gym.episodes import Episode, Episodes
+from rudder_gym.frames import Frames
 from rudder_gym.models.storage import FilePath, read_arrays
 
 _ACTIONS = 17
@@ -32,8 +33,9 @@ def load_crafter(
         folder: Where `crafter.Recorder` wrote.
         success: An achievement, such as "make_stone_pickaxe". The return is then 1 if it was
             reached and otherwise 0. By default the rewards are Crafter's own.
-        images: Observe the pictures, pooled to 8 by 8, and not `{"inventory": {item: count}}`. The
-            live env shows only pictures, so only such a model can be put on it.
+        images: Observe the pictures, and not `{"inventory": {item: count}}`. The live env shows
+            only pictures, so only such a model can be put on it. An episode's `observations` are
+            pooled to 8 by 8, and its `frames` are whole.
         skip_damaged: Warn about a damaged file and go on, instead of raising a ValueError.
         max_bytes: A file that unpacks to more is refused unread.
     """
@@ -61,6 +63,8 @@ def load_crafter(
             truncated="discount" in arrays and arrays["discount"][-1] > 0,
             extras={"name": path.stem, "env_rewards": rewards, "achievements": reached},
         )
+        if images:
+            episode.frames = {(): Frames.of(arrays["image"]).packed()}
         return episode, space, spaces.Discrete(_ACTIONS)
 
     try:

@@ -7,6 +7,7 @@ import numpy as np
 from rudder_gym import trees
 from rudder_gym.arguments import whole_number
 from rudder_gym.episodes import Episode
+from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import as_model
 
 _MOST_NAMED = 3
@@ -36,7 +37,8 @@ def top_steps(
     """The `count` steps with the largest credit of either sign, largest first.
 
     A model sees what an action did only on the next step. So a step's changes are those that it
-    arrived with, or if there are none, those that it caused.
+    arrived with, or if there are none, those that it caused. Of a picture, the event that earned
+    most is named.
 
     Args:
         model: A model or a saved file.
@@ -47,13 +49,21 @@ def top_steps(
     count = whole_number("count", count, 0)
     if plain is not None and len(plain) != len(episode):
         raise ValueError(f"the plain episode has {len(plain)} steps, but the other {len(episode)}")
+    model = as_model(model)
     credit = step_credit(model, episode)
     ranked = np.argsort(-np.abs(credit), kind="stable")[: min(count, np.count_nonzero(credit))]
     seen = (plain or episode).observations
-    return [
-        CreditedStep(t, float(credit[t]), _changes(seen, t - 1) or _changes(seen, t) or "no change")
-        for t in ranked.tolist()
-    ]
+
+    def what_happened(step: int) -> str:
+        event = "" if plain else _main_event(model, episode, step)
+        return event or _changes(seen, step - 1) or _changes(seen, step) or "no change"
+
+    return [CreditedStep(t, float(credit[t]), what_happened(t)) for t in ranked.tolist()]
+
+
+def _main_event(model: ReturnModel, episode: Episode, step: int) -> str:
+    regions = model.regions(episode, step)
+    return max(regions, key=lambda region: abs(region.credit)).event if regions else ""
 
 
 def _changes(observations: trees.Tree, step: int) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rudder_gym.episodes import Episode
 from rudder_gym.evaluation.credit import step_credit, top_steps
+from rudder_gym.evaluation.frames import draw_frames, shown_picture
 from rudder_gym.extras import require
 from rudder_gym.models.catalog import as_model
 
@@ -25,7 +26,9 @@ def plot_credit(
     """Draw credit over time in blue, and the env's own rewards in red. Returns the figure.
 
     The env's rewards are `episode.extras["env_rewards"]` if a reader kept them there. The first
-    step's constant and the last step's remainder are left out.
+    step's constant and the last step's remainder are left out. If the observation has a picture,
+    the labelled steps' frames are shown under the curve, before and after each step, with outlines
+    around what earned the credit.
 
     Args:
         model: A model or a saved file.
@@ -33,12 +36,21 @@ def plot_credit(
         plain: The same play with readable observations, from which the labels are taken.
         top: How many of the steps with most credit to label with what changed.
         labels: Text by step, in place of those labels.
-        ax: Matplotlib axes to draw on. By default a new figure is made, without pyplot.
+        ax: Matplotlib axes to draw on. By default a new figure is made, without pyplot. Frames
+            are then drawn too; on given axes they are left out.
     """
+    model = as_model(model)
+    if labels is None:
+        labels = {step.step: step.changes for step in top_steps(model, episode, top, plain)}
     if ax is None:
         figure = require("matplotlib.figure", extra="plot").Figure((10, 4), layout="constrained")
-        ax = figure.subplots()
-    model = as_model(model)
+        if labels and (path := shown_picture(model, episode, labels)) is not None:
+            figure.set_figheight(7)
+            upper, lower = figure.subfigures(2, height_ratios=(2, 5))
+            draw_frames(lower, model, episode, path, labels)
+            ax, labels = upper.subplots(), {step: str(step) for step in labels}
+        else:
+            ax = figure.subplots()
     credit = step_credit(model, episode)
     rewards = np.asarray(episode.extras.get("env_rewards", episode.rewards))
     paid = np.flatnonzero(rewards)
@@ -48,15 +60,13 @@ def plot_credit(
     elif len(paid):
         ax.vlines(paid, 0, 1, transform=ax.get_xaxis_transform(), linestyle="--", **red)
     ax.plot(credit, color="tab:blue", linewidth=1.2, label="credit")
-    if labels is None:
-        labels = {step.step: step.changes for step in top_steps(model, episode, top, plain)}
     for step in labels:
         ax.plot(step, credit[step], "o", color="tab:blue", markersize=3)
     ax.margins(y=0.3)
     _annotate(ax, credit, labels)
     ax.set(xlabel="step", ylabel="credit")
     ax.legend(loc="lower left", fontsize=8)
-    return ax.figure
+    return ax.figure.figure  # the whole figure, also if the axes are in a subfigure
 
 
 def _annotate(ax: Any, credit: np.ndarray, labels: Mapping[int, str]) -> None:

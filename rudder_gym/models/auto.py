@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import gymnasium as gym
 
 from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.features import FeatureFunction
-from rudder_gym.models.base import AdoptedModel, ReturnModel
+from rudder_gym.models.base import AdoptedModel, Inapplicable, Needs, Region, ReturnModel
 from rudder_gym.models.blend import Blend
 from rudder_gym.models.catalog import CANDIDATES, as_model, model_class, model_from_state
 from rudder_gym.models.encoded import BuiltInModel
+from rudder_gym.models.fallbacks import Fallbacks
 from rudder_gym.models.fit import Bound, Fit
 from rudder_gym.models.format_1 import Choice
 from rudder_gym.models.lags import LagPredictor
+from rudder_gym.models.memory import Memory
 from rudder_gym.models.timing import Timing, find_timing
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.models.weighing import Weighing, weigh
+
+_LEAST_READABLE = 16
+"""A candidate that can read fewer of the episodes, unless that is all, is left out."""
 
 
 class AutoModel(BuiltInModel):
@@ -29,7 +35,8 @@ class AutoModel(BuiltInModel):
 
     Args:
         candidates: Models or their names. A model of your own needs `fit` and `tracker`, and is
-            copied before it is fitted. By default the Hopfield, sparse and additive models.
+            copied before it is fitted. By default the Hopfield, sparse and additive models, and
+            the picture model if the observation has a picture.
         options: `keys`, `features`, `seed` and `device`, as for every built-in model. They also
             apply to candidates that are given by name.
     """
@@ -71,9 +78,12 @@ class AutoModel(BuiltInModel):
     def has_credit(self) -> bool:
         return isinstance(self._fitted, Fit) or bool(self._fitted and self._fitted.has_credit)
 
-    @property
-    def reads_whole_pictures(self) -> bool:
-        return super().reads_whole_pictures or not all(isinstance(c, str) for c in self.candidates)
+    def needs(self, observation_space: gym.Space) -> Needs:
+        parts = [model.needs(observation_space) for model in self._named_candidates().values()]
+        return reduce(Needs.plus, parts, super().needs(observation_space))
+
+    def regions(self, episode: Episode, step: int) -> list[Region]:
+        return self._fitted.regions(episode, step) if isinstance(self._fitted, Blend) else []
 
     def __repr__(self) -> str:
         errors = {name: round(error, 3) for name, error in self.errors.items()}
@@ -112,16 +122,25 @@ class AutoModel(BuiltInModel):
         return super().from_state({**state, "settings": settings}, features)
 
     def _fit(self, episodes: Episodes) -> tuple[Blend, float]:
-        timing, late = find_timing(episodes, self._fit_encoders)
+        space = episodes.observation_space
+        episodes = Memory(space, self.needs(space)).of_recorded(episodes)
+        seeing = [c for c in self._candidates_for(episodes).values() if c.needs(space).frames]
+        timing, late = find_timing(episodes, self._fit_encoders, next(iter(seeing), None))
         weighing, members = Weighing({}, {}, False), {}
-        if late and not all_equal(late.returns):
-            candidates = self._named_candidates()
-            weighing = weigh(candidates, late)
+        if late and not all_equal(late.returns) and (candidates := self._candidates_for(late)):
+            fallbacks = Fallbacks.among(candidates, late)
+            weighing = weigh(candidates, late, fallbacks)
             if timing.lags and not weighing.convincing:  # it would ride on the say that lags earn
                 weighing = weighing._replace(weights={})
-            members = {name: fitted_copy(candidates[name], late) for name in weighing.weights}
+            for name in weighing.weights:
+                members[name] = fitted_copy(candidates[name], fallbacks.training_set(name, late))
         blend = Blend(timing, weighing, members, Bound.of(late or episodes))
         return blend, float(weighing.convincing or timing.lags is not None)
+
+    def _candidates_for(self, episodes: Episodes) -> dict[str, ReturnModel]:
+        enough = min(_LEAST_READABLE, len(episodes))
+        candidates = self._named_candidates().items()
+        return {name: c for name, c in candidates if c.can_read(episodes).sum() >= enough}
 
     def _named_candidates(self) -> dict[str, ReturnModel]:
         options = {name: getattr(self, name) for name in ("keys", "features", "seed", "device")}
@@ -134,8 +153,14 @@ class AutoModel(BuiltInModel):
         return named
 
     def _check_supported(self, observation_space: gym.Space, action_space: gym.Space) -> None:
-        for candidate in self._named_candidates().values():
-            candidate.check_spaces(observation_space, action_space)
+        candidates, refusals = self._named_candidates().values(), []
+        for candidate in candidates:
+            try:
+                candidate.check_spaces(observation_space, action_space)
+            except Inapplicable as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(candidates):
+            raise refusals[0]
 
     def _settings(self) -> dict[str, Any]:
         for each in self.candidates:

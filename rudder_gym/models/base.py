@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from rudder_gym.episodes import Episode, Episodes
 from rudder_gym.models.rewards import settle
 from rudder_gym.models.storage import FilePath
-from rudder_gym.trees import Tree
+from rudder_gym.trees import Path, Tree
 
 
 class Tracker(Protocol):
@@ -24,6 +24,44 @@ class Tracker(Protocol):
 
     def peek(self, observation: Tree, action: Tree) -> float:
         """Return what `step` would, without advancing."""
+
+
+class Needs(NamedTuple):
+    """What a model reads of observations.
+
+    Attributes:
+        encoded: The entries that it reads, with pictures pooled. None if it may read anything.
+        frames: The pictures in which it counts events.
+    """
+
+    encoded: frozenset[Path] | None = None
+    frames: frozenset[Path] = frozenset()
+
+    def plus(self, other: Needs) -> Needs:
+        """What two models read together."""
+        if self.encoded is None or other.encoded is None:
+            return Needs(None, self.frames | other.frames)
+        return Needs(self.encoded | other.encoded, self.frames | other.frames)
+
+
+class Region(NamedTuple):
+    """A part of a picture that earned credit on one step.
+
+    Attributes:
+        path: The picture's place in the observation.
+        mask: (height, width) booleans.
+        credit: In reward units.
+        event: What happened there, in words.
+    """
+
+    path: Path
+    mask: np.ndarray
+    credit: float
+    event: str
+
+
+class Inapplicable(ValueError):
+    """A model has nothing to read in a space, which is no fault if there are other candidates."""
 
 
 class ReturnModel(ABC):
@@ -63,6 +101,18 @@ class ReturnModel(ABC):
     def describe(self) -> str:
         """What the model found, for people to read."""
         return repr(self)
+
+    def regions(self, episode: Episode, step: int) -> list[Region]:
+        """The parts of pictures that earned credit on `step`, if the model can tell."""
+        return []
+
+    def needs(self, observation_space: gym.Space) -> Needs:
+        """What a learner must remember of observations. By default, all of them as they are."""
+        return Needs()
+
+    def can_read(self, episodes: Episodes) -> np.ndarray:
+        """(N,) whether each of `episodes` holds what the model learns from."""
+        return np.ones(len(episodes), bool)
 
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much the lags that the model knows explain of `episode`'s rewards."""

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from rudder_gym.episodes import Episode
-from rudder_gym.models.base import ReturnModel
+from rudder_gym.models.base import Region, ReturnModel
 from rudder_gym.models.fit import Bound
 from rudder_gym.models.timing import AT_THE_END, IN_LUMPS, ON_TIME, Timing, pieces
 from rudder_gym.models.trackers import BatchedTracker, Step, step_trackers
@@ -60,6 +60,14 @@ class Blend:
         if self.timing.lags:
             unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
         return paid + unpaid
+
+    def regions(self, episode: Episode, step: int) -> list[Region]:
+        """The parts of pictures for which the members gave credit on `step`."""
+        return [
+            region._replace(credit=region.credit * self.weighing.weights[name])
+            for name, member in self.members.items()
+            for region in member.regions(episode, step)
+        ]
 
     def describe(self) -> list[str]:
         """What the fit found, as lines of text."""

@@ -17,10 +17,11 @@ MODEL_CLASSES = {
     "hopfield": "HopfieldModel",
     "milestone": "MilestoneModel",
     "sparse": "SparseModel",
+    "picture": "PictureModel",
     "additive": "AdditiveModel",
     "lstm": "LSTMModel",
 }
-CANDIDATES = ("hopfield", "sparse", "additive")
+CANDIDATES = ("hopfield", "sparse", "additive", "picture")
 """What `AutoModel` tries by default. The first needs the fewest successes."""
 
 

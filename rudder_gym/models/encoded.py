@@ -14,7 +14,7 @@ from rudder_gym.arguments import as_seed, require_function
 from rudder_gym.entries import select_entries
 from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.features import Encoder, FeatureFunction, count_features
-from rudder_gym.models.base import ReturnModel, Tracker
+from rudder_gym.models.base import Needs, ReturnModel, Tracker
 from rudder_gym.models.fit import Fit
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
 from rudder_gym.models.storage import FilePath, write_file
@@ -28,7 +28,7 @@ class BuiltInModel(ReturnModel):
 
     Args:
         keys: The observation entries to use, as dotted paths such as "inventory.log". By default
-            all of them, but no pictures unless there is nothing else.
+            all of them, but pooled pictures only if there is nothing else.
         features: A function from one observation to a vector, instead of `keys`.
         seed: Seeds the fit. None draws a new seed.
         device: The torch device to train on. Predictions are made on the CPU.
@@ -84,10 +84,11 @@ class BuiltInModel(ReturnModel):
     def has_credit(self) -> bool:
         return self._fitted is not None
 
-    @property
-    def reads_whole_pictures(self) -> bool:
-        """Whether the model may read more of a picture than the pooled one of its `keys`."""
-        return self.features is not None
+    def needs(self, observation_space: gym.Space) -> Needs:
+        if self.features is not None:
+            return Needs()
+        entries = select_entries(observation_space, "observation", self.keys)
+        return Needs(frozenset(entry.path for entry in entries))
 
     def fit(self: Model, episodes: Episodes) -> Model:
         """Learn from `episodes`, forgetting any earlier fit, and return the model itself."""

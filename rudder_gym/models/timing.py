@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rudder_gym import trees
 from rudder_gym.episodes import Episode, Episodes, all_equal
+from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.fit import Fit
 from rudder_gym.models.lags import LaggedFormula, LagPredictor, RewardRegression
+from rudder_gym.models.picture import timing as picture_timing
 from rudder_gym.models.predictor import EncodedEpisode, Encoders
 from rudder_gym.models.sparse.search import explain_returns
 from rudder_gym.models.sparse.step_features import StepFeatures
@@ -46,22 +47,42 @@ class Timing(NamedTuple):
 
 
 def find_timing(
-    episodes: Episodes, fit_encoders: Callable[[Episodes], Encoders]
+    episodes: Episodes, fit_encoders: Callable[[Episodes], Encoders], seeing: ReturnModel | None
 ) -> tuple[Timing, Episodes | None]:
-    """The timing, and episodes whose only reward is the late one to explain, if there is any."""
+    """The timing, and episodes whose only reward is the late one to explain, if there is any.
+
+    Args:
+        episodes: With the env's rewards.
+        fit_encoders: Fits the encoders through which steps are read.
+        seeing: A model that counts events in the episodes' frames, if they have any.
+    """
     lengths = {len(episode) for episode in episodes}
     horizon = lengths.pop() if len(lengths) == 1 else 0
     early = np.concatenate([episode.rewards[:-1] for episode in episodes])
     if not early.any():
         return Timing(AT_THE_END, None, horizon), episodes
+    density, unseen = np.count_nonzero(early) / len(early), 1.0
+    if seeing:
+        whole = episodes.subset(seeing.can_read(episodes))
+        unseen = picture_timing.on_time_error(whole)
+        if density <= _DENSEST_LUMPS and unseen > _NOISY:
+            lumps = [piece for episode in whole for piece in pieces(episode)][-_MOST_PIECES:]
+            if picture_timing.are_sums(seeing, whole.replaced(lumps)):
+                return Timing(IN_LUMPS, None, horizon), whole.replaced(lumps)
     encoders = fit_encoders(episodes)
     encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
     features = StepFeatures.fit(encoded, encoders, history=False)
     regression = RewardRegression(encoded, features)
-    formula, error = regression.with_lags() or (regression.on_time, regression.error)
+    formula, error = regression.on_time, regression.error
+    # What a picture shows on time, its pooled numbers may foretell, which only looks like a lag.
+    if unseen > _NOISY and (lagged := regression.with_lags()):
+        formula, error = lagged if lagged[1] <= unseen * regression.variance else (formula, error)
 
-    density = np.count_nonzero(early) / len(early)
-    if density <= _DENSEST_LUMPS and error > _LUMPS_MARGIN * regression.variance:
+    if (
+        density <= _DENSEST_LUMPS
+        and unseen > _NOISY
+        and error > _LUMPS_MARGIN * regression.variance
+    ):
         cut = [pieces(episode) for episode in episodes]
         lumps = [piece for each in cut for piece in each][-_MOST_PIECES:]
         alone = RewardRegression(encoded, features, paid_only=True)
@@ -90,15 +111,7 @@ def find_timing(
 def pieces(episode: Episode) -> list[Episode]:
     """`episode`, cut after each reward."""
     edges = [0, *(np.flatnonzero(episode.rewards[:-1]) + 1).tolist(), len(episode)]
-    return [
-        Episode(
-            trees.at(episode.observations, slice(start, stop + 1)),
-            trees.at(episode.actions, slice(start, stop)),
-            episode.rewards[start:stop],
-            truncated=episode.truncated or stop < len(episode),
-        )
-        for start, stop in pairwise(edges)
-    ]
+    return [episode.between(start, stop) for start, stop in pairwise(edges)]
 
 
 def _are_sums(

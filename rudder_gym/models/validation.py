@@ -18,18 +18,28 @@ _ENOUGH_EPISODES, _ENOUGH_UNUSUAL = 96, 12
 Fold = tuple[Episodes, Episodes]
 
 
-def folds(episodes: Episodes) -> Iterator[Fold]:
-    """Training and held-out episodes, each with their share of low and high returns."""
+def folds(
+    episodes: Episodes, testable: np.ndarray | None = None, every: bool = False
+) -> Iterator[Fold]:
+    """Training and held-out episodes, each with their share of low and high returns.
+
+    If `testable` (N,) is given, only those episodes are held out. Unless `every` fold is asked
+    for, they stop once they have told enough.
+    """
     returns = episodes.returns
     ranked, unusual = np.argsort(returns, kind="stable"), returns != np.median(returns)
+    ranked = ranked if testable is None else ranked[testable[ranked]]
     held_out = np.zeros(len(returns), bool)
-    for fold in range(min(FOLDS, len(returns))):
+    for fold in range(min(FOLDS, len(ranked))):
         is_unseen = np.zeros(len(returns), bool)
         # The highest return comes first, so that a rare success is in the first fold.
         is_unseen[ranked[::-1][fold::FOLDS]] = True
         yield episodes.subset(~is_unseen), episodes.subset(is_unseen)
         held_out |= is_unseen
-        if held_out.sum() >= _ENOUGH_EPISODES and unusual[held_out].sum() >= _ENOUGH_UNUSUAL:
+        is_enough = (
+            held_out.sum() >= _ENOUGH_EPISODES and unusual[held_out].sum() >= _ENOUGH_UNUSUAL
+        )
+        if is_enough and not every:
             return
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import compress
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from rudder_gym.episodes import Episodes
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.earliness import is_hindsight, is_one_jump, lateness
+from rudder_gym.models.fallbacks import Fallbacks
 from rudder_gym.models.validation import OutOfFold, folds
 
 # Errors are shares of the naive guess's.
-_EXACT, _SOME_FIT = 1e-4, 0.8
+_EXACT, _CLOSE_FIT, _PROMISING, _SOME_FIT = 1e-4, 0.1, 0.5, 0.8
 _HOPELESS, _LEAST_TO_DROP = 2.0, 4
 """With this many times the best error, on this many episodes, a candidate is dropped."""
 _NEGLIGIBLE, _WIDEST_TIE = 0.03, 0.3
@@ -43,15 +44,25 @@ class Weighing(NamedTuple):
     convincing: bool
 
 
-def weigh(candidates: Mapping[str, ReturnModel], episodes: Episodes) -> Weighing:
+def weigh(
+    candidates: Mapping[str, ReturnModel], episodes: Episodes, fallbacks: Fallbacks
+) -> Weighing:
     """Cross-validate `candidates`. Take the best, an equal that pays earlier, or a better blend."""
     unusual = np.count_nonzero(episodes.returns != np.median(episodes.returns))
     is_rare = unusual < _LEAST_UNUSUAL
     results = {name: OutOfFold() for name in candidates}
     running = list(candidates)
-    for fold in folds(episodes):
-        for name in running:
-            results[name].add_fold(candidates[name], fold)
+    testable = np.all([model.can_read(episodes) for model in candidates.values()], axis=0)
+    splits = list(folds(episodes, testable))
+    for index, (seen, unseen) in enumerate(splits):
+        for name in sorted(running, key=fallbacks.names.__contains__):
+            if name in fallbacks.names and not index and _need_no_fallback(results, fallbacks):
+                running.remove(name)
+                del results[name]
+            else:
+                results[name].add_fold(
+                    candidates[name], (fallbacks.training_set(name, seen), unseen)
+                )
         running = [name for name in running if not _is_of_no_use(results[name])]
         if not running:
             return Weighing({}, {name: result.error for name, result in results.items()}, False)
@@ -74,13 +85,32 @@ def weigh(candidates: Mapping[str, ReturnModel], episodes: Episodes) -> Weighing
     delays = [rank if is_rare else _delay(results[name]) for rank, name in enumerate(running)]
     weights = _weights(misses, delays)
     gains = naive**2 - (weights @ misses) ** 2
-    convincing = gains.mean() > _CONVINCING * _standard_error(gains) or (
-        gains.mean() > 1 - _CLEAR_ERROR and len(gains) >= _LEAST_FOR_CLEAR
-    )
     if gains.mean() <= 0 and len(episodes) >= _LEAST_TO_REFUTE and not is_rare:
         return Weighing({}, errors, False)
     chosen = {name: float(w) for name, w in zip(running, weights, strict=True) if w}
-    return Weighing(chosen, errors, bool(convincing))
+    if not _is_convincing(gains) and gains.mean() > _PROMISING:
+        # A few rare returns carry the gain, so the folds that were skipped are needed too.
+        for seen, unseen in islice(folds(episodes, testable, every=True), len(splits), None):
+            more = {name: OutOfFold() for name in chosen}
+            for name, result in more.items():
+                result.add_fold(candidates[name], (fallbacks.training_set(name, seen), unseen))
+            blended = sum(chosen[name] * result.misses() for name, result in more.items())
+            gains = np.append(gains, (result.naive_misses**2 - blended**2) / scale**2)
+    return Weighing(chosen, errors, _is_convincing(gains))
+
+
+def _is_convincing(gains: np.ndarray) -> bool:
+    is_clear = gains.mean() > 1 - _CLEAR_ERROR and len(gains) >= _LEAST_FOR_CLEAR
+    return bool(is_clear or gains.mean() > _CONVINCING * _standard_error(gains))
+
+
+def _need_no_fallback(results: Mapping[str, OutOfFold], fallbacks: Fallbacks) -> bool:
+    """Whether another candidate fits closely, with credit that an agent can follow."""
+    return any(
+        result.error < _CLOSE_FIT and not (_is_of_no_use(result) or is_one_jump(result.curves))
+        for name, result in results.items()
+        if name not in fallbacks.names
+    )
 
 
 def _is_of_no_use(result: OutOfFold) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rudder_gym.episodes import Episode
+from rudder_gym.models.memory import Recording
 from rudder_gym.models.rewards import settle
 from rudder_gym.sb3.rows import ReplayRows, Span
 from rudder_gym.shaping.redistribution import Redistribution
@@ -98,11 +99,11 @@ class ModelRelabeller:
         rebuilt = []
         for span in (span for env in self._envs for span, is_whole in rows.pieces(env) if is_whole):
             observations, actions = rows.steps(span, policy)
-            own, seen = rows.own_rewards(span), list(map(rule.thumbnails, observations))
+            own, record = rows.own_rewards(span), Recording(rule.learner.memory)
             rewards = (rows.read(span) if own is None else own).tolist()
-            episode = Episode.played(
-                seen, actions, rewards, rows.timed_out(span), *rule.learner.spaces
-            )
+            for step in zip(observations[:-1], actions, rewards, strict=True):
+                record.add(*step)
+            episode = record.finish(observations[-1], rows.timed_out(span), spaces[1])
             episode.extras["may_be_moved"] = own is None and any(rewards[:-1])
             rebuilt.append((span, episode))
         return rebuilt

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from rudder_gym import trees
 from rudder_gym.episodes import Episode
+from rudder_gym.frames import Frames
 
 MAX_STEPS = 200_000
 MIN_EPISODES = 32
@@ -23,7 +24,8 @@ _FIT_BYTES = 16
 class EpisodeBuffer:
     """Keeps up to `capacity` episodes and 200,000 steps, which with their fit take up to 512 MiB.
 
-    To make room it drops the episode that is `least_needed`.
+    To make room it drops the episode that is `least_needed`. While whole pictures take over half
+    of the room, it drops only those of that episode.
 
     Attributes:
         features: How many numbers a fit makes of each step.
@@ -32,7 +34,7 @@ class EpisodeBuffer:
     def __init__(self, capacity: int) -> None:
         self.capacity, self.features = capacity, 0
         self.episodes: list[Episode] = []
-        self._sizes: list[tuple[float, int, int]] = []  # return, steps and bytes of each
+        self._sizes: list[list[float]] = []  # return, steps, bytes and frames' bytes of each
 
     def add(self, episode: Episode) -> None:
         """Remember `episode`, and forget others if there is no room."""
@@ -45,15 +47,21 @@ class EpisodeBuffer:
             )
             return
         self.episodes.append(episode)
-        self._sizes.append((episode.total_reward, len(episode), size))
+        in_frames = sum(frames.nbytes for frames in episode.frames.values())
+        self._sizes.append([episode.total_reward, len(episode), size, in_frames])
         while True:
-            returns, steps, sizes = np.array(self._sizes).T
+            returns, steps, sizes, frames = np.array(self._sizes).T
             most = min(self.capacity, MIN_EPISODES) if steps.sum() > MAX_STEPS else self.capacity
-            needed = sizes.sum() + steps.sum() * self.features * _FIT_BYTES
+            needed = sizes.sum() + frames.sum() + steps.sum() * self.features * _FIT_BYTES
             if len(returns) <= most and needed <= MAX_BYTES:
                 return
-            dropped = least_needed(returns)
-            del self.episodes[dropped], self._sizes[dropped]
+            if len(returns) <= most and frames.sum() > MAX_BYTES / 2:
+                index = np.flatnonzero(frames)[least_needed(returns[frames > 0])]
+                self.episodes[index] = self.episodes[index].with_frames({})
+                self._sizes[index][-1] = 0
+            else:
+                dropped = least_needed(returns)
+                del self.episodes[dropped], self._sizes[dropped]
 
 
 def least_needed(returns: ArrayLike) -> int:
@@ -74,6 +82,7 @@ def episode_state(episode: Episode) -> dict[str, Any]:
         "actions": [[path, leaf] for path, leaf in trees.leaves(episode.actions)],
         "rewards": episode.rewards,
         "truncated": episode.truncated,
+        "frames": [[path, f.to_state()] for path, f in episode.frames.items() if f.is_packed],
     }
 
 
@@ -85,6 +94,9 @@ def episode_from_state(
         trees.from_leaves(space, {tuple(path): leaf for path, leaf in state[name]})
         for name, space in (("observations", observation_space), ("actions", action_space))
     )
-    return Episode(
+    episode = Episode(
         observations, actions, state["rewards"], truncated=state["truncated"], allow_nan=True
     )
+    frames = state.get("frames", ())
+    episode.frames = {tuple(path): Frames.from_state(f, len(episode) + 1) for path, f in frames}
+    return episode

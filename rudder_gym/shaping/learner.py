@@ -15,6 +15,7 @@ from rudder_gym.episodes import Episode, Episodes, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import model_from_state
 from rudder_gym.models.encoded import BuiltInModel
+from rudder_gym.models.memory import Memory
 from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping import say
@@ -37,6 +38,8 @@ class Learner:
 
     Attributes:
         model: The current version. It is replaced, never changed.
+        memory: What is kept of each observation, which the model decides.
+        spaces: Those of the remembered observations and actions.
         fits: How many refits there have been.
         version: Rises whenever the model's predictions change.
         episodes_seen: How many episodes were learned from, forgotten ones included.
@@ -52,7 +55,8 @@ class Learner:
     ) -> None:
         capacity = whole_number("max_episodes", capacity, FIRST_FIT)
         self.model = model
-        self.spaces = (observation_space, action_space)
+        self.memory = Memory(observation_space, model.needs(observation_space))
+        self.spaces = (self.memory.space, action_space)
         self.seed = seed
         self.fits = self.episodes_seen = self.version = self._episodes_without_say = 0
         self._buffer = EpisodeBuffer(capacity)
@@ -143,11 +147,12 @@ class Learner:
         def restore(state: dict[str, Any]) -> None:
             model = model_from_state(state["model"], self._built_in_model().features)
             model.device = self._built_in_model().device
-            model.check_spaces(*self.spaces)
+            model.check_spaces(self.memory.given_space, self.spaces[1])
             buffer = EpisodeBuffer(self._buffer.capacity)
-            for episode in state["episodes"]:
-                buffer.add(episode_from_state(episode, *self.spaces))
-                check_episode(buffer.episodes[-1], *self.spaces)
+            for each in state["episodes"]:
+                episode = episode_from_state(each, *self.spaces)
+                check_episode(episode, *self.spaces)
+                buffer.add(self.memory.prepared(episode))
             scores = [say.HeldOutScore(*row) for row in state["scores"]]
             self._steps_to_next_fit = state["steps_to_next_fit"]
             self._episodes_without_say = state["episodes_without_say"]

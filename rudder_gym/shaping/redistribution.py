@@ -7,7 +7,7 @@ import multiprocessing
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -17,6 +17,7 @@ from rudder_gym.arguments import as_seed
 from rudder_gym.episodes import Episode
 from rudder_gym.models.base import ReturnModel, Tracker
 from rudder_gym.models.catalog import as_model
+from rudder_gym.models.memory import Recording
 from rudder_gym.models.rewards import Ledger, settle
 from rudder_gym.models.storage import FilePath
 from rudder_gym.models.trackers import RewardTracker, Step, step_trackers
@@ -24,7 +25,6 @@ from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
 from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.rule import LearningHost, Transition
-from rudder_gym.shaping.thumbnails import Thumbnails
 from rudder_gym.trees import Tree
 
 _OTHER_SCALE = 10.0
@@ -38,8 +38,8 @@ class _Running:
     model: ReturnModel | None
     tracker: Tracker
     ledger: Ledger
-    # Observation, action, reward and prediction of each step; None if it is not to be learned from.
-    record: list[tuple[Tree, Tree, float, float]] | None
+    record: Recording | None  # None if it is not to be learned from
+    predictions: list[float] = field(default_factory=list)
     steps: int = 0
 
 
@@ -69,8 +69,7 @@ class Redistribution:
         self.observation_space = observation_space
         self.learn = learn
         self.preserve_return = preserve_return
-        self.thumbnails = Thumbnails(given, observation_space)
-        self.learner = Learner(given, self.thumbnails.space, action_space, max_episodes, seed)
+        self.learner = Learner(given, observation_space, action_space, max_episodes, seed)
         # A user's model does not tell whether it was fitted: only a frozen one is taken to be.
         self._assume_fitted = not learn
         self._expected_range = getattr(given, "return_range", None)
@@ -161,7 +160,7 @@ class Redistribution:
         if self.learn and not self._checked_process:
             self._checked_process = True
             _warn_in_subprocess()
-        record: list[Any] | None = [] if self.learn else None
+        record = Recording(self.learner.memory) if self.learn else None
         model = self.model
         if self.has_fitted_model and model.has_credit:
             self._running[slot] = _Running(model, model.tracker(), Ledger(model.say), record)
@@ -193,8 +192,8 @@ class Redistribution:
             warnings.warn(f"an episode past {MAX_STEPS:,} steps is not learned from", stacklevel=2)
             running.record = None
         if running.record is not None:
-            observation = self.thumbnails(step.observation)
-            running.record.append((observation, step.action, step.reward, prediction))
+            running.record.add(step.observation, step.action, step.reward)
+            running.predictions.append(prediction)
         if step.ended and self.preserve_return:
             return paid + running.ledger.remainder
         return paid
@@ -212,17 +211,12 @@ class Redistribution:
         if refusals:
             raise ValueError(refusals[0])
 
-    def _remember(self, running: _Running, record: list[Any], last: Transition) -> None:
-        observations, actions, rewards, predictions = map(list, zip(*record, strict=True))
-        observations.append(self.thumbnails(last.next_observation))
-        episode = Episode.played(
-            observations, actions, rewards, not last.terminated, *self.learner.spaces
-        )
-        self.learner.remember(episode, running.model, np.array(predictions))
+    def _remember(self, running: _Running, record: Recording, last: Transition) -> None:
+        episode = record.finish(last.next_observation, not last.terminated, self.learner.spaces[1])
+        predictions = np.array(running.predictions)
+        self.learner.remember(episode, running.model, predictions)
         if self.listener:
-            paid = settle(
-                np.array(predictions), episode.rewards, running.ledger.say, self.preserve_return
-            )
+            paid = settle(predictions, episode.rewards, running.ledger.say, self.preserve_return)
             self.listener(last.slot, episode, paid)
 
     def _check_scale(self, total: float) -> None:

@@ -17,6 +17,10 @@ _MOST_COLUMNS = 32
 _ROWS_PER_COLUMN = 3
 _LOOK_AHEAD = 6  # columns that are tried past the best score, as some only pay off together
 _ROUNDS = 4
+_LEAST_SUPPORT = 4.0
+"""A column must help in about this many episodes. Fewer are too easily matched by chance."""
+_LEAST_GAIN = 1.01
+"""The factor by which each column must raise the estimated correlation with true rewards."""
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:
@@ -29,6 +33,43 @@ def standardised(columns: np.ndarray) -> np.ndarray:
     return centred.astype(np.float32)
 
 
+def well_timed(
+    sums: np.ndarray, returns: np.ndarray, step_covariance: np.ndarray, costs: np.ndarray
+) -> list[int]:
+    """The columns whose payments are likely to correlate best with the steps' true rewards.
+
+    Things that come and go can be balanced to fit returns, as in a ledger: what came, less what
+    went and what is left, was collected. Such terms explain little for what they pay on single
+    steps. If steps are independent, the correlation is in proportion to the variance explained
+    over the deviation of what is paid.
+
+    Args:
+        sums: (N, P) each term's sum over each episode, centred.
+        returns: (N,) centred.
+        step_covariance: (P, P) of what the terms pay on a step, times an episode's steps.
+        costs: (P,) the likelihood that a term must gain, unless it is the first.
+    """
+    kept: list[int] = []
+    best, best_merit, before = kept, 0.0, np.zeros(len(returns))
+    while True:
+        options = []
+        for column in np.setdiff1d(range(len(costs)), kept).tolist():
+            trial = [*kept, column]
+            weights = np.linalg.lstsq(sums[:, trial], returns, None)[0]
+            after = sums[:, trial] @ weights
+            gains = (after - before) * (returns - before)
+            is_supported = gains.sum() ** 2 > _LEAST_SUPPORT * (gains**2).sum()
+            left = np.var(returns - after) * np.exp(2 * costs[column] / len(returns))
+            if not kept or (is_supported and left < np.var(returns - before)):
+                paid = max(weights @ step_covariance[np.ix_(trial, trial)] @ weights, after.var())
+                options.append((after.var() / (np.sqrt(paid) or 1.0), trial, after))
+        if not options:
+            return best
+        merit, kept, before = max(options, key=lambda option: option[0])
+        if merit > best_merit * _LEAST_GAIN ** (len(kept) - len(best)):
+            best, best_merit = kept, merit
+
+
 class Selection:
     """Orthogonal least squares, with pruning and swaps. An intercept is always fitted.
 
@@ -37,36 +78,47 @@ class Selection:
 
     Attributes:
         chosen: Indices of the chosen columns, counted in the order in which they were offered.
+        costs: Of every column.
     """
 
     def __init__(self, target: np.ndarray) -> None:
         self._target = target - target.mean()
         self._target /= np.linalg.norm(self._target)
         self._columns = np.zeros((0, len(target)), np.float32)  # one in each row
-        self._costs = np.zeros(0)
+        self.costs = np.zeros(0)
         self.chosen: list[int] = []
 
     @property
     def unexplained(self) -> float:
         """The share of the target's variance that the chosen columns leave."""
-        residual = self._residual(self._basis(self.chosen))
+        residual = self._residual(self.basis)
         return float(residual @ residual)
+
+    @property
+    def basis(self) -> np.ndarray:
+        """Orthonormal rows (K, N) that span the chosen columns."""
+        return self._basis(self.chosen)
 
     def offer(self, columns: np.ndarray, costs: np.ndarray) -> None:
         """Add candidate `columns` (N, P) with their `costs` (P,), and choose again."""
         self._columns = np.concatenate([self._columns, standardised(columns).T])
-        self._costs = np.append(self._costs, costs)
+        self.costs = np.append(self.costs, costs)
         for _ in range(_ROUNDS):
             found = self._swapped(self._pruned(self._grown(self.chosen)))
             if self._score(found) <= self._score(self.chosen) + 1e-6:
                 break
             self.chosen = found
 
+    def best_alone(self, count: int) -> np.ndarray:
+        """The `count` columns that score best on their own."""
+        scores = self._likelihood(1 - self._along(self._target) ** 2, 1) - self.costs
+        return np.argsort(-scores, kind="stable")[:count]
+
     def equivalents(self, position: int, slack: float, count: int) -> np.ndarray:
         """The cheapest `count` columns that fit within `slack` nats as well as a chosen one."""
         likelihoods = self._replacements(self.chosen)[position]
         good = np.flatnonzero(likelihoods >= likelihoods[self.chosen[position]] - slack)
-        good = good[np.argsort(self._costs[good], kind="stable")[:count]]
+        good = good[np.argsort(self.costs[good], kind="stable")[:count]]
         others = [*self.chosen[:position], *self.chosen[position + 1 :]]
         # A column that adds little is also matched by one that adds nothing to the others.
         return good[[self._score([*others, column]) > -np.inf for column in good.tolist()]]
@@ -80,7 +132,7 @@ class Selection:
             return -np.inf
         residual = self._residual(basis.T)
         likelihood = self._likelihood(residual @ residual, len(chosen))
-        return float(likelihood - self._costs[list(chosen)].sum())
+        return float(likelihood - self.costs[list(chosen)].sum())
 
     def _basis(self, chosen: Sequence[int]) -> np.ndarray:
         return np.linalg.qr(self._columns[list(chosen)].T.astype(np.float64))[0].T
@@ -99,7 +151,7 @@ class Selection:
         most = min(_MOST_COLUMNS, max(1, len(residual) // _ROWS_PER_COLUMN))
         while len(chosen) < most and idle < _LOOK_AHEAD and (left := residual @ residual) > EXACT:
             gains = fit**2 / np.maximum(free, _COLLINEAR) * (free > _COLLINEAR)
-            scores = self._likelihood(left - gains, len(chosen) + 1) - self._costs
+            scores = self._likelihood(left - gains, len(chosen) + 1) - self.costs
             pick = int(np.argmax(np.where(gains > 0, scores, -np.inf)))
             if not gains[pick] > 0:
                 break
@@ -107,7 +159,7 @@ class Selection:
             if direction @ direction < _COLLINEAR:  # rounding had hidden it
                 free[pick] = 0
                 continue
-            score = scores[pick] - self._costs[chosen].sum()
+            score = scores[pick] - self.costs[chosen].sum()
             best, idle = max(best, score), 0 if score > best else idle + 1
             chosen.append(pick)
             direction /= np.linalg.norm(direction)
@@ -123,7 +175,7 @@ class Selection:
         columns = self._columns[chosen].astype(np.float64)
         inverse, fit = np.linalg.inv(columns @ columns.T), columns @ self._target
         while chosen:
-            weights, costs = inverse @ fit, self._costs[chosen]
+            weights, costs = inverse @ fit, self.costs[chosen]
             left = 1 - weights @ fit
             if (score := float(self._likelihood(left, len(chosen)) - costs.sum())) > best_score:
                 best, best_score = list(chosen), score
@@ -138,7 +190,7 @@ class Selection:
         """`start`, with columns replaced one by one for as long as that raises the score."""
         chosen = list(start)
         for _ in start:
-            scores = self._replacements(chosen) - self._costs + self._costs[chosen, None]
+            scores = self._replacements(chosen) - self.costs + self.costs[chosen, None]
             position, pick = np.unravel_index(scores.argmax(), scores.shape)
             trial = [*chosen[:position], int(pick), *chosen[position + 1 :]]
             if self._score(trial) <= self._score(chosen) + 1e-6:

@@ -1,0 +1,139 @@
+"""Keeps no more of observations than a model needs: an episode of MineRL 1.0 has 12 GB of them."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rudder_gym import pictures, trees
+from rudder_gym.episodes import ARRAY_SPACES, Episode, Episodes
+from rudder_gym.frames import Frames, pack
+from rudder_gym.models.base import Needs
+from rudder_gym.models.picture.census import Census
+from rudder_gym.models.picture.palette import Palette, Survey
+from rudder_gym.trees import Path, Tree
+
+MAX_FRAME_BYTES = 64 * 2**20
+"""An episode whose compressed pictures pass this size is remembered without them."""
+_BLANK = np.zeros((pictures.POOLED_SIDE,) * 2, np.uint8)
+_SURVEYS = 512
+
+
+class Memory:
+    """Pools the pictures that are encoded, blanks the others, and keeps `frames` beside them.
+
+    It also blanks unread entries that are not arrays, which no file could hold.
+
+    Attributes:
+        given_space: The space of the env's observations.
+        space: That of the remembered ones.
+        packed: The pictures that are whole only in an episode's `frames`.
+    """
+
+    def __init__(self, space: gym.Space, needs: Needs) -> None:
+        self.given_space = self.space = space
+        self._needs, leaves = needs, dict(trees.leaves(space))
+        shrinkable = {} if needs.encoded is None else leaves
+        self._pictures = [path for path, leaf in shrinkable.items() if pictures.is_picture(leaf)]
+        self._not_arrays = [
+            p for p, leaf in shrinkable.items() if not isinstance(leaf, ARRAY_SPACES)
+        ]
+        self.packed = {path: leaves[path] for path in self._pictures if path in needs.frames}
+        self._surveys: dict[Path, deque[Survey]] = {p: deque(maxlen=_SURVEYS) for p in needs.frames}
+        for path in self._pictures:
+            low, high = self._shrunk(path, np.array([leaves[path].low, leaves[path].high]))
+            leaves[path] = spaces.Box(low, high, dtype=low.dtype.type)
+        leaves.update(dict.fromkeys(self._not_arrays, spaces.Text(1, min_length=0)))
+        if self._pictures or self._not_arrays:
+            self.space = trees.as_space(trees.from_leaves(space, leaves))
+
+    def of_step(self, observation: Tree) -> Tree:
+        """One observation in the remembered space."""
+        if self.space is self.given_space:
+            return observation
+        leaves = {p: trees.leaf(observation, p, "observation") for p, _ in trees.leaves(self.space)}
+        leaves.update(dict.fromkeys(self._not_arrays, ""))
+        leaves.update({p: self._shrunk(p, np.asarray(leaves[p])[None])[0] for p in self._pictures})
+        return trees.from_leaves(self.space, leaves)
+
+    def of_recorded(self, episodes: Episodes) -> Episodes:
+        """`episodes` in the remembered space, so that many fits can share the work on pictures."""
+        if not (self._pictures or self._needs.frames):
+            return episodes
+        shrunk = episodes.replaced(map(self._of_episode, episodes))
+        shrunk.observation_space = self.space
+        return shrunk
+
+    def prepared(self, episode: Episode) -> Episode:
+        """A remembered `episode` with its events counted, which would make a refit long."""
+        for path, surveys in self._surveys.items():
+            if path not in self.packed:
+                episode.frames[path] = episode.frames_at(path)
+            if path in episode.frames:
+                surveys.append(Survey.of(episode.frames[path]))
+                Census.of(episode.frames[path], Palette.of(surveys))
+        return episode
+
+    def _of_episode(self, episode: Episode) -> Episode:
+        changed = copy.copy(episode)
+        changed.frames = {path: episode.frames_at(path) for path in self._needs.frames}
+        if self._pictures:
+            leaves = {
+                path: trees.stacked_leaf(episode.observations, path, "observation")
+                for path, _ in trees.leaves(self.space)
+                if path not in self._not_arrays
+            }
+            leaves.update(dict.fromkeys(self._not_arrays, np.full(len(episode) + 1, "")))
+            leaves.update({path: self._shrunk(path, leaves[path]) for path in self._pictures})
+            changed.observations = trees.from_leaves(self.space, leaves)
+        return changed
+
+    def _shrunk(self, path: Path, stacked: np.ndarray) -> np.ndarray:
+        if path in (self._needs.encoded or ()):
+            return pictures.pool(stacked)
+        return np.broadcast_to(_BLANK, (len(stacked), *_BLANK.shape))
+
+
+class Recording:
+    """An episode under way, as `memory` keeps it."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._observations: list[Tree] = []
+        self._actions: list[Tree] = []
+        self._rewards: list[float] = []
+        self._packed: dict[Path, list[bytes]] = {path: [] for path in memory.packed}
+        self._bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._rewards)
+
+    def add(self, observation: Tree, action: Tree, reward: float) -> None:
+        """Record a step."""
+        self._see(observation)
+        self._actions.append(action)
+        self._rewards.append(reward)
+
+    def finish(self, observation: Tree, truncated: bool, action_space: gym.Space) -> Episode:
+        """The episode that ended with `observation`."""
+        self._see(observation)
+        steps, memory = (self._observations, self._actions, self._rewards), self._memory
+        episode = Episode.played(*steps, truncated, memory.space, action_space)
+        for path, packed in self._packed.items():
+            space = memory.packed[path]
+            episode.frames[path] = Frames(packed, pictures.planes_shape(space.shape), space.dtype)
+        return memory.prepared(episode)
+
+    def _see(self, observation: Tree) -> None:
+        self._observations.append(self._memory.of_step(observation))
+        for path, packed in self._packed.items():
+            space = self._memory.packed[path]
+            picture = np.asarray(trees.leaf(observation, path, "observation"), space.dtype)
+            packed.append(pack(pictures.as_planes(picture[None])))
+            self._bytes += len(packed[-1])
+        if self._bytes > MAX_FRAME_BYTES:
+            self._packed = {}

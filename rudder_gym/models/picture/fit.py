@@ -1,0 +1,206 @@
+"""The picture model's fit: weighted events, and a sparse formula of the other entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym import pictures, trees
+from rudder_gym.episodes import Episode
+from rudder_gym.frames import Frames
+from rudder_gym.models.base import Region
+from rudder_gym.models.fit import Fit
+from rudder_gym.models.picture.census import Census
+from rudder_gym.models.picture.events import Event
+from rudder_gym.models.picture.palette import Palette
+from rudder_gym.models.picture.search import EventTerm
+from rudder_gym.models.sparse.model import Formula, SparsePredictor
+from rudder_gym.models.trackers import BatchedTracker, Step
+from rudder_gym.trees import Path, Tree
+
+
+class Screen(NamedTuple):
+    """A picture of the observation: its `shape` as planes, and how its colours are read."""
+
+    path: Path
+    shape: tuple[int, ...]
+    palette: Palette
+
+    @property
+    def name(self) -> str:
+        """As in `observation.pov`."""
+        return trees.path_name("observation", self.path)
+
+    def fitting(self, stacked: np.ndarray) -> np.ndarray:
+        """Pictures (N, ...) in the screen's size. It may have been fitted on pooled ones."""
+        if pictures.planes_shape(stacked.shape[1:]) == self.shape:
+            return stacked
+        if pictures.planes_shape(pictures.pooled_shape(stacked.shape[1:])) == self.shape:
+            return pictures.pool(stacked)
+        raise ValueError(
+            f"the model needs {self.name} with the height, width and channels {self.shape}, "
+            f"but its shape is {stacked.shape[1:]}"
+        )
+
+    def frames(self, episode: Episode) -> Frames:
+        """This picture's frames in `episode`."""
+        if (frames := episode.frames.get(self.path)) and frames.shape == self.shape:
+            return frames
+        stacked = trees.stacked_leaf(episode.observations, self.path, "observation")
+        return Frames.of(self.fitting(stacked))
+
+    def around_steps(self, planes: np.ndarray) -> np.ndarray:
+        """The colours (L, 2, N, H, W) before and after the steps between N + 1 pictures."""
+        colours = self.palette.colours(planes)
+        return np.stack([colours[:, :-1], colours[:, 1:]], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class PictureFit:
+    """Predicts the running sum of weighted events and of a formula.
+
+    Attributes:
+        screens: The pictures, by the terms' numbers for them.
+        terms: M events.
+        weights: (M,).
+        rest: The formula, of the action and of the entries that are not pictures.
+    """
+
+    screens: list[Screen]
+    terms: list[EventTerm]
+    weights: np.ndarray
+    rest: Fit
+
+    @property
+    def formula(self) -> Formula:
+        """The formula of `rest`."""
+        assert isinstance(self.rest.predictor, SparsePredictor)
+        return self.rest.predictor.formula
+
+    def tracker(self) -> PictureTracker:
+        """Start following a new episode."""
+        return PictureTracker(self)
+
+    def predict(self, episode: Episode) -> np.ndarray:
+        """What a tracker would return on each step, shape (T,)."""
+        encoded = self.rest.encode(episode)
+        actions, paid = self.formula.features.action(encoded.actions), np.zeros(len(episode))
+        for screen, terms in self._by_screen.items():
+            frames = screen.frames(episode)
+            if Census.is_taken(frames, screen.palette):
+                counts = [Census.of(frames, screen.palette).series(t.key) for t, _, _ in terms]
+            else:
+                chunks = (screen.around_steps(planes) for _, planes in frames.chunks())
+                counts = list(np.hstack([[e.counts(c) for _, e, _ in terms] for c in chunks]))
+            paid += sum(
+                w * t.values(n, actions) for (t, _, w), n in zip(terms, counts, strict=True)
+            )
+        rest = self.rest.predict(episode) if len(self.formula.terms) else 0
+        return self.rest.bound(np.cumsum(paid) + rest, np.arange(1, len(episode) + 1))
+
+    def paid(
+        self, before: Sequence[Tree], actions: Sequence[Tree], after: Sequence[Tree]
+    ) -> np.ndarray:
+        """What the events pay on B steps, which are given as lists."""
+        paid, readings = np.zeros(len(actions)), np.zeros((len(actions), 0))
+        if any(term.action >= 0 for term in self.terms):
+            readings = self.formula.features.action(self.rest.encoders.action.of_steps(actions))
+        for screen, terms in self._by_screen.items():
+            seen = np.array([trees.leaf(o, screen.path, "observation") for o in (*before, *after)])
+            colours = screen.palette.colours(pictures.as_planes(screen.fitting(seen)))
+            colours = colours.reshape(len(colours), 2, len(actions), *colours.shape[2:])
+            paid += sum(w * term.values(e.counts(colours), readings) for term, e, w in terms)
+        return paid
+
+    def regions(self, episode: Episode, step: int) -> Iterator[Region]:
+        """Where the events that paid on `step` happened."""
+        action = self.formula.features.action(self.rest.encode(episode).actions[step][None])
+        for screen, terms in self._by_screen.items():
+            colours = screen.around_steps(screen.frames(episode).take(np.array([step, step + 1])))
+            for term, event, weight in terms:
+                if credit := weight * term.values(event.counts(colours), action).item():
+                    side = screen.palette.block << event.scale
+                    mask = event.cells(colours)[0].repeat(side, axis=0).repeat(side, axis=1)
+                    mask = mask[: screen.shape[0], : screen.shape[1]]
+                    yield Region(screen.path, mask, credit, event.name(screen.palette))
+
+    def describe(self) -> list[str]:
+        """What the fit found, as lines of text."""
+        lines = ["Each step earns"]
+        for screen, terms in self._by_screen.items():
+            for term, event, weight in terms:
+                counted = f"{'any' if term.once else 'count'}({screen.name}: "
+                factor = f" * {self.formula.features.action.names[term.action]}"
+                text = f"{counted}{event.name(screen.palette)}){factor if term.action >= 0 else ''}"
+                lines.append(f"{weight:+12.4g} * {text}")
+        return lines + self.formula.lines()
+
+    def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        """Raise a ValueError if a space lacks an entry that the fit reads."""
+        self.rest.check_spaces(observation_space, action_space)
+        found = dict(trees.leaves(observation_space))
+        for screen in self._by_screen:
+            if screen.path not in found or not pictures.is_grid(found[screen.path]):
+                raise ValueError(
+                    f"the model needs the picture {screen.name}, which the observation space lacks"
+                )
+            screen.fitting(np.zeros((1, *found[screen.path].shape), bool))
+
+    def to_state(self) -> dict[str, Any]:
+        """The fit as plain values and arrays."""
+        terms = [[t.picture, t.event, t.once, t.action] for t in self.terms]
+        state = {"screens": self.screens, "terms": terms, "weights": self.weights}
+        return state | {"rest": self.rest.to_state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> PictureFit:
+        """The inverse of `to_state`."""
+        screens = [Screen(tuple(p), tuple(s), Palette(*rest)) for p, s, rest in state["screens"]]
+        terms = [EventTerm(p, int(Event(*e).key), *rest) for p, e, *rest in state["terms"]]
+        rest = Fit.from_state(state["rest"], None, lambda s: SparsePredictor(Formula.from_state(s)))
+        return cls(screens, terms, state["weights"], rest)
+
+    @cached_property
+    def _by_screen(self) -> dict[Screen, list[tuple[EventTerm, Event, float]]]:
+        found: dict[Screen, list[tuple[EventTerm, Event, float]]] = {}
+        for term, weight in zip(self.terms, self.weights.tolist(), strict=True):
+            found.setdefault(self.screens[term.picture], []).append((term, term.event, weight))
+        return found
+
+
+class PictureTracker(BatchedTracker):
+    """Follows one episode. Until a step's next picture is known, it is taken to stay the same."""
+
+    def __init__(self, fit: PictureFit) -> None:
+        self.fit: PictureFit = fit
+        self._rest = fit.rest.tracker()
+        self._total, self._taken = 0.0, 0
+        self._guessed: Step | None = None
+
+    def step_all(
+        self, trackers: Sequence[PictureTracker], steps: Sequence[Step], peek: bool
+    ) -> np.ndarray:
+        totals = np.array([tracker._total for tracker in trackers])
+        for row, (tracker, step) in enumerate(zip(trackers, steps, strict=True)):
+            if (last := tracker._guessed) is not None:
+                totals[row] += self.fit.paid([last.observation], [last.action], [step.observation])[
+                    0
+                ]
+        after = [s.observation if s.next_observation is None else s.next_observation for s in steps]
+        paid = self.fit.paid([s.observation for s in steps], [s.action for s in steps], after)
+        predictions = totals + paid
+        if len(self.fit.formula.terms):
+            predictions += self._rest.step_all([tracker._rest for tracker in trackers], steps, peek)
+        taken = np.array([tracker._taken + 1 for tracker in trackers])
+        for row, (tracker, step) in enumerate(() if peek else zip(trackers, steps, strict=True)):
+            tracker._total, tracker._taken, tracker._guessed = totals[row], taken[row], None
+            if step.next_observation is None:
+                tracker._guessed = Step(*trees.snapshot(step[:2]))
+            else:
+                tracker._total += paid[row]
+        return self.fit.rest.bound(predictions, taken)

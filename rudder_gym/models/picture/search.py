@@ -1,0 +1,156 @@
+"""Finds the events whose counts over each episode explain the returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rudder_gym.models.picture import events
+from rudder_gym.models.picture.census import Census
+from rudder_gym.models.picture.events import Event
+from rudder_gym.models.sparse.regression import ReturnRegression
+from rudder_gym.models.sparse.selection import EXACT
+
+_ROUNDS, _OFFERED = 4, 400
+"""The terms that best fit what is still unexplained are offered: so often, and so many."""
+_MOST_ACTIONS = 32
+_FORMS = 2 * (_MOST_ACTIONS + 1)
+# Naming costs, in nats. Rewards most often come as things appear, vanish or meet.
+_EVENT_COST, _ONCE_COST, _ACTION_COST = 2.0, 0.5, 3.0
+_KIND_COSTS = np.array([2.5, 1.5, 1.6, 3.0, 3.1, 3.2, 1.7, 1.8, 3.0])
+_PLACE_COSTS = np.array([0.0, 2.0, 2.5, 2.1, 2.0, 2.2, 2.2])
+
+
+class EventTerm(NamedTuple):
+    """The count of an event on each step.
+
+    Attributes:
+        picture: In which of the observation's pictures.
+        key: The event's.
+        once: Whether a step counts as 1, however many cells the event happens in.
+        action: The reading of the action that it is multiplied by, or -1.
+    """
+
+    picture: int
+    key: int
+    once: int
+    action: int
+
+    @property
+    def event(self) -> Event:
+        """What is counted."""
+        return Event(*map(int, Event.from_key(self.key)))
+
+    def values(self, counts: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The term on N steps, from the event's `counts` (N,) and the `actions` (N, A)."""
+        counts = np.sign(counts) if self.once else counts
+        return counts * actions[:, self.action] if self.action >= 0 else counts
+
+
+class EventSearch:
+    """Offers `regression` the events that promise most, out of up to some 100,000.
+
+    Args:
+        censuses: For each picture, that of each episode.
+        actions: (T, A) the readings of each episode's actions.
+        regression: It may have been offered other terms.
+
+    Attributes:
+        pool: The terms, in the order in which they were offered.
+    """
+
+    def __init__(
+        self,
+        censuses: Sequence[Sequence[Census]],
+        actions: Sequence[np.ndarray],
+        regression: ReturnRegression,
+    ) -> None:
+        self._censuses, self._actions, self._sample = censuses, actions, regression.sample
+        self.pool: list[EventTerm] = []
+        tables = [_Table(each, actions) for each in censuses]
+        for attempt in range(_ROUNDS):
+            before = regression.unexplained
+            # At first other terms are ignored: they may hold the place of an event, and hide it.
+            basis = regression.basis if attempt else regression.basis[:0]
+            for picture, table in enumerate(tables):
+                terms, sums, costs = table.take_best(regression.returns, basis)
+                regression.offer(sums, costs)
+                self.pool += [EventTerm(picture, *term) for term in terms.tolist()]
+            if regression.unexplained <= EXACT or (attempt and regression.unexplained == before):
+                break
+
+    def paid_by(self, index: int) -> np.ndarray:
+        """What the term at `index` pays on each step of the regression's sample."""
+        term = self.pool[index]
+        censuses = self._censuses[term.picture]
+        return np.concatenate(
+            [term.values(censuses[i].series(term.key), self._actions[i]) for i in self._sample]
+        )
+
+
+class _Table:
+    """The sums of all terms of one picture over each episode: too many for a dense matrix."""
+
+    def __init__(self, censuses: Sequence[Census], actions: Sequence[np.ndarray]) -> None:
+        parts = list(map(_sums, censuses, actions))
+        self._rows = np.repeat(np.arange(len(parts)), [len(names) for names, _ in parts])
+        names, self._values = map(np.concatenate, zip(*parts, strict=True))
+        names, self._columns = np.unique(names, return_inverse=True)
+        keys, form = np.divmod(names, _FORMS)
+        self._terms = np.column_stack([keys, form % 2, form // 2 - 1])
+        self._costs = _costs(*self._terms.T)
+        self._count, self._is_offered = len(parts), np.zeros(len(keys), bool)
+        self._squares = self._times(self._values) - self._times(1.0) ** 2 / self._count
+
+    def take_best(self, returns: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The new terms (P, 3) that add most to `basis`, their sums (N, P), and their costs."""
+        residual = returns - returns.mean() - (basis @ returns) @ basis
+        free = self._squares - sum(self._times(row[self._rows]) ** 2 for row in basis)
+        is_open = (free > 1e-6 * self._squares) & (self._squares > 1e-9) & ~self._is_offered
+        candidates = np.flatnonzero(is_open)
+        fit = self._times(residual[self._rows])[candidates] ** 2 / free[candidates]
+        left = np.maximum(1 - fit / max(residual @ residual, 1e-300), EXACT)
+        scores = -self._count / 2 * np.log(left) - self._costs[candidates]
+        best = candidates[np.argsort(-scores, kind="stable")[:_OFFERED]]
+        self._is_offered[best] = True
+        position = np.full(len(self._terms), -1)
+        position[best] = np.arange(len(best))
+        entries = np.flatnonzero((position >= 0)[self._columns])
+        sums = np.zeros((self._count, len(best)))
+        sums[self._rows[entries], position[self._columns[entries]]] = self._values[entries]
+        return self._terms[best], sums, self._costs[best]
+
+    def _times(self, factors: np.ndarray | float) -> np.ndarray:
+        return np.bincount(self._columns, self._values * factors, len(self._terms))
+
+
+def _sums(census: Census, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A number that names each term of an episode, and the term's sum."""
+    if not len(census.keys):
+        return np.zeros(0, int), np.zeros(0)
+    # The action is multiplied by what is shown, which is the last kind.
+    first = np.searchsorted(census.keys, Event(events.SHOWS, 0, 0, 0, 0).key)
+    shown, starts = slice(census.edges[first], None), census.edges[:-1]
+    names, sums = [], []
+    for once, counts in enumerate((census.counts, np.sign(census.counts))):
+        names.append(census.keys * _FORMS + once)
+        sums.append(np.add.reduceat(counts, starts, dtype=np.float64))
+        if first < len(starts):
+            products = counts[shown, None] * actions[census.times[shown], :_MOST_ACTIONS]
+            forms = 2 * np.arange(1, products.shape[1] + 1) + once
+            names.append((census.keys[first:, None] * _FORMS + forms).ravel())
+            sums.append(np.add.reduceat(products, starts[first:] - shown.start).ravel())
+    name, total = np.concatenate(names), np.concatenate(sums)
+    return name[total != 0], total[total != 0]
+
+
+def _costs(keys: np.ndarray, once: np.ndarray, action: np.ndarray) -> np.ndarray:
+    """The nats that it takes to name each term."""
+    event = Event.from_key(keys)
+    colour = np.log(max(len(np.unique(event.colour)), 1))
+    is_pair = event.place > events.COLUMNS
+    other = np.where(is_pair, colour, np.log(events.BANDS) * (event.place != events.ANYWHERE))
+    form = _KIND_COSTS[event.kind] + _PLACE_COSTS[event.place] + np.log1p(event.scale)
+    return _EVENT_COST + form + colour + other + _ONCE_COST * once + _ACTION_COST * (action >= 0)
