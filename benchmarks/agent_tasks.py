@@ -172,6 +172,7 @@ TASKS = {
     "long-catch-ppo": Task("LongCatch", 100_000, _LIMITED, delay=True, **_LIGHT),
     "minatar-breakout": Task("MinAtar/breakout", 200_000, _LIMITED, delay=True, **_LIGHT),
     "minatar-invaders": Task("MinAtar/space_invaders", 200_000, _LIMITED, delay=True, **_LIGHT),
+    "minatar-seaquest": Task("MinAtar/seaquest", 200_000, _LIMITED, delay=True, **_LIGHT),
     "minatar-freeway": Task(
         "MinAtar/freeway", 200_000, _LIMITED, delay=True, **{**_LIGHT, "evaluation_episodes": 20}
     ),

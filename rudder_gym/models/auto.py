@@ -98,13 +98,14 @@ class AutoModel(BuiltInModel):
     def count_features(
         self, episode: Episode, observation_space: gym.Space, action_space: gym.Space
     ) -> int:
-        given = episode, observation_space, action_space
-        counts = [
-            as_model(c).count_features(*given) for c in self.candidates if not isinstance(c, str)
-        ]
-        if len(counts) < len(self.candidates):
-            counts.append(super().count_features(*given))
-        return max(counts)
+        given, candidates = (episode, observation_space, action_space), self._named_candidates()
+        if not any(model.needs(observation_space).frames for model in candidates.values()):
+            others = [as_model(c) for c in self.candidates if not isinstance(c, str)]
+            own = [super().count_features(*given)] * (len(others) < len(self.candidates))
+            return max(own + [model.count_features(*given) for model in others])
+        # What fallbacks allocate is bounded however many episodes there are.
+        fallbacks = Fallbacks.among(candidates, *given).names
+        return max(c.count_features(*given) for n, c in candidates.items() if n not in fallbacks)
 
     def lag_gain(self, episode: Episode) -> float:
         lags: Any = isinstance(self._fitted, Blend) and self._fitted.timing.lags
@@ -124,11 +125,15 @@ class AutoModel(BuiltInModel):
     def _fit(self, episodes: Episodes) -> tuple[Blend, float]:
         space = episodes.observation_space
         episodes = Memory(space, self.needs(space)).of_recorded(episodes)
-        seeing = [c for c in self._candidates_for(episodes).values() if c.needs(space).frames]
-        timing, late = find_timing(episodes, self._fit_encoders, next(iter(seeing), None))
+        candidates, spaces = (
+            self._candidates_for(episodes),
+            (episodes.observation_space, episodes.action_space),
+        )
+        fallbacks = Fallbacks.among(candidates, episodes[0], *spaces)
+        seeing = next((model for model in candidates.values() if model.needs(space).frames), None)
+        timing, late = find_timing(episodes, self._fit_encoders, seeing, fallbacks.steps)
         weighing, members = Weighing({}, {}, False), {}
         if late and not all_equal(late.returns) and (candidates := self._candidates_for(late)):
-            fallbacks = Fallbacks.among(candidates, late)
             weighing = weigh(candidates, late, fallbacks)
             if timing.lags and not weighing.convincing:  # it would ride on the say that lags earn
                 weighing = weighing._replace(weights={})

@@ -8,12 +8,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
-from rudder_gym.episodes import Episodes
+from rudder_gym.episodes import Episode, Episodes
 from rudder_gym.models.base import ReturnModel
 
-_MOST_NUMBERS, _LEAST_EPISODES = 2**22, 24
+_MOST_NUMBERS = 2**22
+_WANTED_EPISODES, _OVERRUN, _LEAST_EPISODES = 24, 2, 4
+"""To get so many long episodes, the steps may be this many times too many."""
 
 
 class Fallbacks(NamedTuple):
@@ -23,15 +26,16 @@ class Fallbacks(NamedTuple):
     steps: float = np.inf
 
     @classmethod
-    def among(cls, candidates: Mapping[str, ReturnModel], episodes: Episodes) -> Fallbacks:
-        """Those of `candidates` that are fallbacks on `episodes`."""
-        spaces = episodes.observation_space, episodes.action_space
+    def among(
+        cls, candidates: Mapping[str, ReturnModel], episode: Episode, *spaces: gym.Space
+    ) -> Fallbacks:
+        """Those of `candidates` that are fallbacks on episodes like `episode`, with these `spaces`."""
         needs = {name: model.needs(spaces[0]) for name, model in candidates.items()}
         counted = frozenset().union(*(need.frames for need in needs.values()))
         names = frozenset(name for name, need in needs.items() if counted & (need.encoded or set()))
         if not names:
             return cls()
-        width = max(candidates[name].count_features(episodes[0], *spaces) for name in names)
+        width = max(candidates[name].count_features(episode, *spaces) for name in names)
         return cls(names, _MOST_NUMBERS / width)
 
     def training_set(self, name: str, episodes: Episodes) -> Episodes:
@@ -46,5 +50,7 @@ def latest(episodes: Episodes, steps: float) -> Episodes:
     order = (
         len(episodes) - 1 - np.argsort(turns if is_usual.mean() > 0.5 else 0 * turns, kind="stable")
     )
-    count = np.searchsorted(np.cumsum([len(episodes[index]) for index in order]), steps)
-    return episodes.replaced(episodes[i] for i in np.sort(order[: max(count, _LEAST_EPISODES)]))
+    totals = np.cumsum([len(episodes[index]) for index in order])
+    fitting, overrunning = np.searchsorted(totals, [steps, _OVERRUN * steps], "right")
+    count = max(fitting, min(overrunning, _WANTED_EPISODES), _LEAST_EPISODES)
+    return episodes.replaced(episodes[index] for index in np.sort(order[:count]))

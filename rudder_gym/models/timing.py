@@ -10,6 +10,7 @@ import numpy as np
 
 from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.models.base import ReturnModel
+from rudder_gym.models.fallbacks import latest
 from rudder_gym.models.fit import Fit
 from rudder_gym.models.lags import LaggedFormula, LagPredictor, RewardRegression
 from rudder_gym.models.picture import timing as picture_timing
@@ -47,7 +48,10 @@ class Timing(NamedTuple):
 
 
 def find_timing(
-    episodes: Episodes, fit_encoders: Callable[[Episodes], Encoders], seeing: ReturnModel | None
+    episodes: Episodes,
+    fit_encoders: Callable[[Episodes], Encoders],
+    seeing: ReturnModel | None,
+    steps: float,
 ) -> tuple[Timing, Episodes | None]:
     """The timing, and episodes whose only reward is the late one to explain, if there is any.
 
@@ -55,6 +59,7 @@ def find_timing(
         episodes: With the env's rewards.
         fit_encoders: Fits the encoders through which steps are read.
         seeing: A model that counts events in the episodes' frames, if they have any.
+        steps: About the most steps to encode.
     """
     lengths = {len(episode) for episode in episodes}
     horizon = lengths.pop() if len(lengths) == 1 else 0
@@ -69,6 +74,7 @@ def find_timing(
             lumps = [piece for episode in whole for piece in pieces(episode)][-_MOST_PIECES:]
             if picture_timing.are_sums(seeing, whole.replaced(lumps)):
                 return Timing(IN_LUMPS, None, horizon), whole.replaced(lumps)
+    episodes = latest(episodes, steps)
     encoders = fit_encoders(episodes)
     encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
     features = StepFeatures.fit(encoded, encoders, history=False)

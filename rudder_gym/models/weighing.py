@@ -64,6 +64,8 @@ def weigh(
                     candidates[name], (fallbacks.training_set(name, seen), unseen)
                 )
         running = [name for name in running if not _is_of_no_use(results[name])]
+        if sum(map(len, seen)) > fallbacks.steps:  # too slow for a second chance
+            running = [n for n in running if n not in fallbacks.names or results[n].error < 1]
         if not running:
             return Weighing({}, {name: result.error for name, result in results.items()}, False)
         best = min((results[name] for name in running), key=lambda result: result.error)
