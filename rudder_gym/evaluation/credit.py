@@ -70,7 +70,11 @@ def _changes(observations: trees.Tree, step: int) -> str:
     """Name the numbers that `step` changed, those that seldom change first."""
     found = []
     for path, values in trees.leaves(observations):
-        if values.ndim > 2 or values.dtype.kind not in "biuf":  # pictures and text
+        if values.dtype.kind not in "biuf":  # text
+            continue
+        if values.ndim > 2:
+            if not np.array_equal(values[step], values[step + 1]):
+                found.append((len(values), f"{path[-1] if path else 'the picture'} changes"))
             continue
         columns = values.reshape(len(values), -1)
         for column in np.flatnonzero(columns[step] != columns[step + 1]):

@@ -29,7 +29,7 @@ class Fallbacks(NamedTuple):
     def among(
         cls, candidates: Mapping[str, ReturnModel], episode: Episode, *spaces: gym.Space
     ) -> Fallbacks:
-        """Those of `candidates` that are fallbacks on episodes like `episode`, with these `spaces`."""
+        """Those of `candidates` that are fallbacks on such an `episode` of these `spaces`."""
         needs = {name: model.needs(spaces[0]) for name, model in candidates.items()}
         counted = frozenset().union(*(need.frames for need in needs.values()))
         names = frozenset(name for name, need in needs.items() if counted & (need.encoded or set()))

@@ -28,6 +28,8 @@ _PERIODIC_ERROR = 0.05
 """Rewards that come on a fixed beat are taken for sums if those leave under this share."""
 _NOISY = 0.1
 """On-time rewards with more than this share unexplained can hide a late part of any size."""
+_SEEN = 0.75
+"""Events that leave less than this share of rewards unexplained show that those are on time."""
 _STANDS_OUT, _STANDS_OUT_BY_LUCK = 3.0, 40.0
 """Otherwise the last step must be this many times as surprising, plus this over the episodes."""
 
@@ -66,29 +68,26 @@ def find_timing(
     early = np.concatenate([episode.rewards[:-1] for episode in episodes])
     if not early.any():
         return Timing(AT_THE_END, None, horizon), episodes
-    density, unseen = np.count_nonzero(early) / len(early), 1.0
+    density = np.count_nonzero(early) / len(early)
     if seeing:
         whole = episodes.subset(seeing.can_read(episodes))
-        unseen = picture_timing.on_time_error(whole)
-        if density <= _DENSEST_LUMPS and unseen > _NOISY:
+        if density <= _DENSEST_LUMPS:
             lumps = [piece for episode in whole for piece in pieces(episode)][-_MOST_PIECES:]
-            if picture_timing.are_sums(seeing, whole.replaced(lumps)):
-                return Timing(IN_LUMPS, None, horizon), whole.replaced(lumps)
+            if sums := picture_timing.as_lumps(seeing, whole.replaced(lumps)):
+                return Timing(IN_LUMPS, None, horizon), sums
+        error, late, noise = picture_timing.explain_on_time(whole)
+        # What a picture shows on time, its pooled numbers may foretell, which looks like a lag.
+        if error < _SEEN:
+            is_late = _stands_out(late, noise)
+            return Timing(ON_TIME, None, horizon), _paid_last(whole, late) if is_late else None
     episodes = latest(episodes, steps)
     encoders = fit_encoders(episodes)
     encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
     features = StepFeatures.fit(encoded, encoders, history=False)
     regression = RewardRegression(encoded, features)
-    formula, error = regression.on_time, regression.error
-    # What a picture shows on time, its pooled numbers may foretell, which only looks like a lag.
-    if unseen > _NOISY and (lagged := regression.with_lags()):
-        formula, error = lagged if lagged[1] <= unseen * regression.variance else (formula, error)
+    formula, error = regression.with_lags() or (regression.on_time, regression.error)
 
-    if (
-        density <= _DENSEST_LUMPS
-        and unseen > _NOISY
-        and error > _LUMPS_MARGIN * regression.variance
-    ):
+    if density <= _DENSEST_LUMPS and error > _LUMPS_MARGIN * regression.variance:
         cut = [pieces(episode) for episode in episodes]
         lumps = [piece for each in cut for piece in each][-_MOST_PIECES:]
         alone = RewardRegression(encoded, features, paid_only=True)
@@ -107,11 +106,10 @@ def find_timing(
         lags = Fit.of(encoders, predictor, encoded)
     timing = Timing(ON_TIME, lags, horizon)
     ordinary = max(error, near_the_end, 1e-12 * np.mean(early**2))
-    stands_out = late.var() > (_STANDS_OUT + _STANDS_OUT_BY_LUCK / len(late)) * ordinary
     is_noisy = error > _NOISY * regression.variance and not all_equal(early)
-    if all_equal(late) or not (stands_out or is_noisy):
+    if all_equal(late) or not (_stands_out(late, ordinary) or is_noisy):
         return timing, None
-    return timing, episodes.replaced(map(_paid_last, episodes, late))
+    return timing, _paid_last(episodes, late)
 
 
 def pieces(episode: Episode) -> list[Episode]:
@@ -141,5 +139,11 @@ def _last_surprises(
     return np.array([each[-1] for each in misses]), np.array(pending), float(np.mean(before**2))
 
 
-def _paid_last(episode: Episode, reward: float) -> Episode:
-    return episode.with_rewards(np.append(np.zeros(len(episode) - 1), reward))
+def _stands_out(late: np.ndarray, ordinary: float) -> bool:
+    """Whether `late` varies clearly more than the `ordinary` squared error of a step."""
+    return bool(late.var() > (_STANDS_OUT + _STANDS_OUT_BY_LUCK / len(late)) * ordinary)
+
+
+def _paid_last(episodes: Episodes, rewards: np.ndarray) -> Episodes:
+    paid = zip(episodes, rewards, strict=True)
+    return episodes.replaced(e.with_rewards(np.append(np.zeros(len(e) - 1), r)) for e, r in paid)

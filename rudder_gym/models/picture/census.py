@@ -112,7 +112,8 @@ def _count(grids: np.ndarray, colours: np.ndarray) -> Iterator[tuple[np.ndarray,
         yield tally.entries(events.LEAVES, left)
         yield tally.entries(events.ENTERS, entered)
         yield tally.entries(events.DIFFERS, left + entered)
-        for kind in (events.VANISHES, events.APPEARS, *[events.SHOWS] * is_coarsest):
+        shown = (events.SHOWS_NEXT, events.SHOWS) if is_coarsest else ()
+        for kind in (events.VANISHES, events.APPEARS, *shown):
             yield tally.entries(kind, tally.of(kind))
         yield from tally.pairs
         if is_coarsest:

@@ -25,9 +25,10 @@ KINDS = (
     "enters or leaves",
     "vanishes",
     "appears",
+    "shows after the step",
     "shows",
 )
-NET, FALLS, RISES, LEAVES, ENTERS, DIFFERS, VANISHES, APPEARS, SHOWS = range(len(KINDS))
+NET, FALLS, RISES, LEAVES, ENTERS, DIFFERS, VANISHES, APPEARS, SHOWS_NEXT, SHOWS = range(len(KINDS))
 ANYWHERE, ROWS, COLUMNS, NEAR_BEFORE, NEAR_AFTER, ON_BEFORE, ON_AFTER = range(7)
 _PLACES = (
     "",
@@ -121,8 +122,8 @@ def happening(kind: int, grids: Sequence[np.ndarray], near: Sequence[np.ndarray]
         grids: Before the steps, and after them.
         near: Both of them, `spread`.
     """
-    if kind == SHOWS:
-        return grids[0]
+    if kind in (SHOWS, SHOWS_NEXT):
+        return grids[1 if kind == SHOWS_NEXT else 0]
     if kind == DIFFERS:
         return grids[0] ^ grids[1]
     present = 0 if kind in (LEAVES, VANISHES) else 1

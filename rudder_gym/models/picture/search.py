@@ -19,7 +19,7 @@ _MOST_ACTIONS = 32
 _FORMS = 2 * (_MOST_ACTIONS + 1)
 # Naming costs, in nats. Rewards most often come as things appear, vanish or meet.
 _EVENT_COST, _ONCE_COST, _ACTION_COST = 2.0, 0.5, 3.0
-_KIND_COSTS = np.array([2.5, 1.5, 1.6, 3.0, 3.1, 3.2, 1.7, 1.8, 3.0])
+_KIND_COSTS = np.array([2.5, 1.5, 1.6, 3.0, 3.1, 3.2, 1.7, 1.8, 2.0, 3.0])
 _PLACE_COSTS = np.array([0.0, 2.0, 2.5, 2.1, 2.0, 2.2, 2.2])
 
 
