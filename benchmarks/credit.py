@@ -68,8 +68,7 @@ SETTINGS = {
 
 def withheld(episode: rg.Episode, total: float) -> rg.Episode:
     """`episode` with `total` on its last step as its only reward."""
-    rewards = np.append(np.zeros(len(episode) - 1), total)
-    return rg.Episode(episode.observations, episode.actions, rewards, truncated=episode.truncated)
+    return episode.with_rewards(np.append(np.zeros(len(episode) - 1), total))
 
 
 def agreement(paid: Sequence[np.ndarray], true: Sequence[np.ndarray]) -> float:

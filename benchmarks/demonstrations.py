@@ -13,6 +13,7 @@ import numpy as np
 
 import rudder_gym as rg
 from benchmarks import synthetic_minerl
+from benchmarks.credit import withheld
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
 from rudder_gym.datasets import load_crafter, load_minerl
@@ -46,13 +47,7 @@ def load(source: str, seed: int) -> tuple[rg.Episodes, list[list[int]]]:
 def shuffled_returns(episodes: rg.Episodes, seed: int) -> rg.Episodes:
     """The same play, with the returns dealt out at random."""
     returns = np.random.default_rng(seed).permutation(episodes.returns)
-    shuffled = [
-        rg.Episode(
-            e.observations, e.actions, np.append(np.zeros(len(e) - 1), total), truncated=e.truncated
-        )
-        for e, total in zip(episodes, returns, strict=True)
-    ]
-    return rg.Episodes(shuffled, episodes.observation_space, episodes.action_space)
+    return episodes.replaced(map(withheld, episodes, returns))
 
 
 def measure(model: Any, episodes: Sequence[rg.Episode], milestones: list[list[int]]) -> Row:

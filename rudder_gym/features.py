@@ -44,6 +44,7 @@ class Encoder:
     offset: np.ndarray
     factor: np.ndarray
     is_screened: bool = False
+    farthest: float = FARTHEST
 
     @classmethod
     def fit(
@@ -148,7 +149,7 @@ class Encoder:
 
     def to_state(self) -> dict[str, Any]:
         """Everything but the feature function, as plain values and arrays."""
-        scales = {"kept": self.kept, "offset": self.offset, "factor": self.factor}
+        scales = {name: getattr(self, name) for name in ("kept", "offset", "factor", "farthest")}
         return {"root": self.root, "entries": [asdict(entry) for entry in self.entries], **scales}
 
     @classmethod
@@ -162,7 +163,7 @@ class Encoder:
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
         scaled = ((values[:, self.kept] if self.function else values) - self.offset) * self.factor
-        return np.maximum(np.minimum(scaled, FARTHEST), -FARTHEST).astype(np.float32)
+        return np.maximum(np.minimum(scaled, self.farthest), -self.farthest).astype(np.float32)
 
     def _raw(self, stacked: Tree) -> np.ndarray:
         if self.function:

@@ -5,7 +5,7 @@ import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import rudder_gym as rg
-from examples import own_loop, own_priors, quickstart
+from examples import own_loop, own_priors, pictures, quickstart
 from rudder_gym.wrappers.stack import StackControls
 from tests.recordings import write_crafter
 from tests.snippets import PAGES, ROOT, shorten_training, snippets
@@ -44,6 +44,13 @@ def test_the_quickstart_prints_both_rates_and_saves_its_picture(tmp_path, monkey
     quickstart.main()
     assert len(re.findall(r"\d+% true success", capsys.readouterr().out)) == 2
     assert (tmp_path / "quickstart.png").is_file()
+
+
+def test_the_picture_example_names_both_fruits_and_saves_its_picture(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(pictures, "STEPS", 4096)
+    pictures.main()
+    assert len(re.findall(r"[+-]1 \* count\(.* vanishes next to", capsys.readouterr().out)) == 2
+    assert (tmp_path / "pictures.png").is_file()
 
 
 def test_the_own_model_example_earns_its_say():

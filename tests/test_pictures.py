@@ -241,6 +241,22 @@ def test_a_replay_buffer_is_relabelled_from_pictures():
     np.testing.assert_allclose(stored.rewards[:468, 0], coins, atol=1e-5)
 
 
+def test_an_episode_that_lost_its_pictures_keeps_its_rewards_in_a_replay_buffer(monkeypatch):
+    venv = VecRedistribution(DummyVecEnv([lambda: rg.DelayedReward(Coins(DRAWINGS["grey"]))]))
+    agent = DQN("MlpPolicy", venv, buffer_size=600, learning_starts=600, seed=0)
+    agent.learn(300, callback := RedistributionCallback())
+    monkeypatch.setattr(memory, "MAX_FRAME_BYTES", 100)
+    stored = agent.learn(24, callback, reset_num_timesteps=False).replay_buffer.rewards[:, 0]
+    assert stored[288:299].any() and not stored[300:311].any() and stored[311] >= 1
+
+
+def test_a_fitted_model_works_beside_entries_that_it_does_not_read():
+    model = assert_finds_the_rewards(with_a_clock(Coins()), rg.AutoModel(keys=["pov"]))
+    env = beside(rg.DelayedReward(Coins()), lambda env: "text", spaces.Text(9))
+    paid = rg.collect(rg.RewardRedistribution(env, model), 3)[-1].rewards
+    np.testing.assert_allclose(paid, rg.collect(Coins(), 3)[-1].rewards, atol=1e-6)
+
+
 @pytest.mark.parametrize("make", [Coins, lambda: with_a_clock(Coins(DRAWINGS["floats from -1"]))])
 def test_a_learner_resumes_with_its_pictures(make, tmp_path):
     first, second = (rg.RewardRedistribution(rg.DelayedReward(make())) for _ in range(2))

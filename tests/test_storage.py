@@ -12,6 +12,7 @@ import pytest
 import rudder_gym as rg
 from rudder_gym.models import storage
 from tests.conftest import KEY_CHEST
+from tests.picture_tasks import Coins
 from tests.tasks import MODELS, play
 
 # Never regenerate these folders: every later release must open their files.
@@ -48,6 +49,22 @@ def test_released_learner_and_belief_files_open_whole(folder, env):
     shaped = rg.BeliefShaping(env, beliefs())
     shaped.load_counts(folder / "counts.beliefs")
     assert shaped.counts == {"right": 2, "any": {0: 1, 1: 2}}
+
+
+@pytest.mark.parametrize("folder", FORMATS)
+def test_released_files_of_pictures_open_whole_and_go_on_learning(folder):
+    saved = np.load(folder / "pictures" / "expected.npz")
+    episode = rg.Episode(saved["observations"], saved["actions"], saved["rewards"])
+    for path in (folder / "pictures").glob("*.model"):
+        np.testing.assert_allclose(
+            rg.load_model(path).predict(episode), saved[path.stem], atol=1e-6
+        )
+    wrapped = rg.RewardRedistribution(rg.DelayedReward(Coins(side=16)))
+    wrapped.load_learner(folder / "pictures" / "auto.learner")
+    np.testing.assert_allclose(wrapped.model.predict(episode), saved["learner"], atol=1e-6)
+    assert len(wrapped.rule.learner._buffer.episodes) == 12
+    rg.collect(wrapped, 48)
+    assert (wrapped.model.choice, wrapped.model.say) == ("picture", 1)
 
 
 @pytest.mark.parametrize("name", MODELS)

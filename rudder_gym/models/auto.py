@@ -98,14 +98,17 @@ class AutoModel(BuiltInModel):
     def count_features(
         self, episode: Episode, observation_space: gym.Space, action_space: gym.Space
     ) -> int:
-        given, candidates = (episode, observation_space, action_space), self._named_candidates()
-        if not any(model.needs(observation_space).frames for model in candidates.values()):
-            others = [as_model(c) for c in self.candidates if not isinstance(c, str)]
-            own = [super().count_features(*given)] * (len(others) < len(self.candidates))
-            return max(own + [model.count_features(*given) for model in others])
-        # What fallbacks allocate is bounded however many episodes there are.
-        fallbacks = Fallbacks.among(candidates, *given).names
-        return max(c.count_features(*given) for n, c in candidates.items() if n not in fallbacks)
+        given = episode, observation_space, action_space
+        if episode.frames:  # fallbacks allocate a bounded amount, however many episodes there are
+            models = self._named_candidates().values()
+            if seeing := [model for model in models if model.needs(observation_space).frames]:
+                return max(model.count_features(*given) for model in seeing)
+        counts = [
+            as_model(c).count_features(*given) for c in self.candidates if not isinstance(c, str)
+        ]
+        if len(counts) < len(self.candidates):
+            counts.append(super().count_features(*given))
+        return max(counts)
 
     def lag_gain(self, episode: Episode) -> float:
         lags: Any = isinstance(self._fitted, Blend) and self._fitted.timing.lags

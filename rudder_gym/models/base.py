@@ -61,7 +61,7 @@ class Region(NamedTuple):
 
 
 class Inapplicable(ValueError):
-    """A model has nothing to read in a space, which is no fault if there are other candidates."""
+    """A space or an episode lacks what a model reads. A caller may do without that model."""
 
 
 class ReturnModel(ABC):

@@ -12,6 +12,9 @@ from rudder_gym.models.fit import HEADROOM, Bound
 from rudder_gym.models.hopfield.default import MilestonePredictor
 from rudder_gym.models.predictor import EncodedEpisode, Predictor, StepBatch
 
+_UNCLIPPED = 1e6
+"""Version 1 did not clip encoded values. This only keeps their squares finite."""
+
 
 def migrate(kind: str, state: dict[str, Any]) -> dict[str, Any]:
     """The state of a version 1 file of this `kind`, as version 2 holds it."""
@@ -28,6 +31,8 @@ def migrate(kind: str, state: dict[str, Any]) -> dict[str, Any]:
             Bound(HEADROOM * max(map(abs, fit["return_range"])), 1),
             None,
         )
+        for encoder in ("observation", "action"):
+            fit[encoder]["farthest"] = _UNCLIPPED
         for predictor in (fit["predictor"], fit["predictor"].get("inner") or {}):
             predictor.pop("unexplained", None)
     return state

@@ -5,6 +5,7 @@ import json
 import os
 import uuid
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -101,7 +102,7 @@ def read_file(
         return builders[header["kind"]](state)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
-    except (LookupError, TypeError, AttributeError, RuntimeError) as error:
+    except (LookupError, TypeError, AttributeError, RuntimeError, zlib.error) as error:
         raise ValueError(f"{path} is damaged or is not a {kind} file: {error!r}") from error
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rudder_gym.episodes import Episode
+from rudder_gym.models.base import Inapplicable, ReturnModel
 from rudder_gym.models.memory import Recording
 from rudder_gym.models.rewards import settle
 from rudder_gym.sb3.rows import ReplayRows, Span
@@ -17,6 +18,13 @@ from rudder_gym.shaping.redistribution import Redistribution
 
 _SAY_CHANGE = 0.05  # a smaller change in say is not worth rewriting the buffer
 _MIDDLE = 0.5
+
+
+def _predictions(model: ReturnModel | None, episode: Episode) -> np.ndarray:
+    try:
+        return model.predict(episode) if model else np.zeros(len(episode))
+    except Inapplicable:  # its pictures were too many to keep
+        return np.cumsum(episode.rewards)
 
 
 class ModelRelabeller:
@@ -73,9 +81,7 @@ class ModelRelabeller:
         if say_moved or not up_to_date:
             self._say, up_to_date = say, 0
         for _, episode in islice(self._stored, len(self._predictions), None):
-            self._predictions.append(
-                model.predict(episode) if is_fitted else np.zeros(len(episode))
-            )
+            self._predictions.append(_predictions(model if is_fitted else None, episode))
         labelled = zip(self._stored, self._predictions, strict=True)
         for (span, episode), predictions in islice(labelled, up_to_date, None):
             self._rows.write(span, self._rewards(episode, predictions), episode.rewards)

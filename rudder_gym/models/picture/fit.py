@@ -13,7 +13,7 @@ import numpy as np
 from rudder_gym import pictures, trees
 from rudder_gym.episodes import Episode
 from rudder_gym.frames import Frames
-from rudder_gym.models.base import Region
+from rudder_gym.models.base import Inapplicable, Region
 from rudder_gym.models.fit import Fit
 from rudder_gym.models.picture.census import Census
 from rudder_gym.models.picture.events import Event
@@ -42,7 +42,7 @@ class Screen(NamedTuple):
             return stacked
         if pictures.planes_shape(pictures.pooled_shape(stacked.shape[1:])) == self.shape:
             return pictures.pool(stacked)
-        raise ValueError(
+        raise Inapplicable(
             f"the model needs {self.name} with the height, width and channels {self.shape}, "
             f"but its shape is {stacked.shape[1:]}"
         )

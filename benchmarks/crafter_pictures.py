@@ -1,0 +1,69 @@
+"""From Crafter's pictures and 0/1 returns alone, does credit land on the milestones?
+
+python -m benchmarks.crafter_pictures
+"""
+
+import argparse
+from collections.abc import Sequence
+
+import numpy as np
+
+import rudder_gym as rg
+from benchmarks.crafter_player import recording
+from benchmarks.demonstrations import CRAFTER_MILESTONES, TRAINING_EPISODES, shuffled_returns
+from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
+from rudder_gym.datasets import load_crafter
+from rudder_gym.evaluation.credit import step_credit
+from rudder_gym.models.catalog import model_class
+
+ARMS = [(model, shuffled) for model in ("auto", "picture") for shuffled in (False, True)]
+
+
+def measure(model: rg.ReturnModel, episodes: Sequence[rg.Episode]) -> Row:
+    """The mean credit of two steps at each milestone, and its mean size in any other two."""
+    found: dict[str, list[float]] = {name: [] for name in CRAFTER_MILESTONES}
+    elsewhere = []
+    for episode in episodes:
+        credit = step_credit(model, episode)
+        windows, is_other = credit[:-1] + credit[1:], np.ones(len(credit) - 1, bool)
+        for name, step in episode.extras["achievements"].items():
+            if name in found and 0 < step < len(windows):
+                found[name].append(windows[step])
+                is_other[step - 1 : step + 2] = False
+        elsewhere.append(np.abs(windows[is_other]))
+    at_milestones, other = np.concatenate(list(found.values())), np.concatenate(elsewhere).mean()
+    means = {name: np.mean(credits) for name, credits in found.items()}
+    return {**means, "other": other, "ratio": at_milestones.mean() / other if other > 1e-12 else 0}
+
+
+def score(model: str, shuffled: bool, seed: int) -> Row:
+    """Fit on 120 episodes, and measure on the other 40. Say is ignored, to test the control."""
+    episodes = load_crafter(recording(seed), success=CRAFTER_MILESTONES[-1], images=True)
+    train = episodes[:TRAINING_EPISODES]
+    fitted = model_class(model)(seed=seed).fit(shuffled_returns(train, seed) if shuffled else train)
+    choice = getattr(fitted, "choice", model)
+    return {"choice": choice, **measure(fitted, episodes[TRAINING_EPISODES:])}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parse_options(parser, arguments, "crafter_pictures")
+    for seed in options.seeds:  # recorded once, before workers race to
+        recording(seed)
+    cells = [{"model": m, "shuffled": s, "seed": seed} for m, s in ARMS for seed in options.seeds]
+    rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
+    write_csv(options.output / "crafter_pictures.csv", rows)
+    table = []
+    for model, shuffled in ARMS:
+        chosen = select(rows, model=model, shuffled=shuffled)
+        means = [np.mean([row[name] for row in chosen]) for name in (*CRAFTER_MILESTONES, "other")]
+        ratio = mean_and_spread([row["ratio"] for row in chosen])
+        table.append([model + ", shuffled" * shuffled, ratio, *(f"{mean:.3f}" for mean in means)])
+    header = ["Model", "Ratio", *(name.replace("_", " ") for name in CRAFTER_MILESTONES), "other"]
+    publish(options.output / "crafter_pictures.md", markdown_table(header, table))
+
+
+if __name__ == "__main__":
+    main()
