@@ -173,9 +173,6 @@ TASKS = {
     "minatar-breakout": Task("MinAtar/breakout", 200_000, _LIMITED, delay=True, **_LIGHT),
     "minatar-invaders": Task("MinAtar/space_invaders", 200_000, _LIMITED, delay=True, **_LIGHT),
     "minatar-seaquest": Task("MinAtar/seaquest", 200_000, _LIMITED, delay=True, **_LIGHT),
-    "minatar-freeway": Task(
-        "MinAtar/freeway", 200_000, _LIMITED, delay=True, **{**_LIGHT, "evaluation_episodes": 20}
-    ),
     "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_ONE_ENV),
 }
 

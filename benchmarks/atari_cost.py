@@ -67,7 +67,7 @@ def train(wrapped: bool, steps: int) -> dict[str, Any]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=102_400)
+    parser.add_argument("--steps", type=int, default=81_920)
     options = parse_options(parser, arguments, "atari_cost")
     cells = [{"wrapped": wrapped, "steps": options.steps} for wrapped in (False, True)]
     # Side by side, so that each has a process of its own and the same load on the machine.

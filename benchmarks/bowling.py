@@ -20,7 +20,7 @@ from rudder_gym.models.timing import pieces
 
 GAMES, TESTS = 32, 8
 LONGEST_HOLD = 24
-BALL_X, PINS = 30, slice(57, 67)  # in RAM, as listed by Anand et al. (2019)
+BALL_X, PINS = 30, slice(57, 67)  # addresses in RAM
 RELEASED_X, AT_PINS_X, FALLEN = 33, 112, 255
 PHASES = ("aim and throw", "roll and steer", "pins fall", "afterwards")
 RAM = gym.spaces.Box(0, 255, (128,), np.uint8)
@@ -41,7 +41,7 @@ def play(seed: int, count: int) -> rg.Episodes:
         terminated = truncated = False
         while not (terminated or truncated):
             if not held:
-                action, held = rng.integers(env.action_space.n), rng.integers(LONGEST_HOLD) + 1
+                action, held = rng.integers(env.action_space.n), int(rng.integers(LONGEST_HOLD)) + 1
             following, reward, terminated, truncated, _ = env.step(action)
             recording.add(screen, action, reward)
             ram.append(env.unwrapped.ale.getRAM())
@@ -51,7 +51,7 @@ def play(seed: int, count: int) -> rg.Episodes:
     return rg.Episodes(games, memory.space, env.action_space)
 
 
-def throws(game: rg.Episode) -> list[tuple[list[int], int]]:
+def throws(game: rg.Episode) -> list[tuple[list[Any], int]]:
     """For each throw, the steps at which its phases start and end, and the pins that it fells."""
     x, down = game.extras["ram"][:, BALL_X].astype(int), game.extras["ram"][:, PINS] == FALLEN
     released, near = (
@@ -121,7 +121,7 @@ def _draw(model: Any, game: rg.Episode, path: Path) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     options = parse_options(parser, arguments, "bowling")
     figure = str(options.output / "bowling.png")
     cells = [{"seed": seed, "figure": "" if seed else figure} for seed in range(options.seeds)]

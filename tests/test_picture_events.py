@@ -28,6 +28,7 @@ def naive_count(event, before, after):
     every = set(itertools.product(range(height), range(width)))
     allowed = [
         every,
+        {(y, x) for y, x in every if 0 < y < height - 1 and 0 < x < width - 1},
         {(y, x) for y, x in every if y * 8 // height == event.other},
         {(y, x) for y, x in every if x * 8 // width == event.other},
         near(cells(before, event.other)),

@@ -68,7 +68,7 @@ def _main_event(model: ReturnModel, episode: Episode, step: int) -> str:
 
 def _changes(observations: trees.Tree, step: int) -> str:
     """Name the numbers that `step` changed, those that seldom change first."""
-    found = []
+    found: list[tuple[Any, str]] = []
     for path, values in trees.leaves(observations):
         if values.dtype.kind not in "biuf":  # text
             continue

@@ -135,8 +135,8 @@ class _Tally:
     Entries come in the order of their keys, which leaves little for the final sort.
     """
 
-    _PLACES = np.repeat([events.ANYWHERE, events.ROWS, events.COLUMNS], [1, BANDS, BANDS])[:, None]
-    _OTHERS = np.array([0, *range(BANDS), *range(BANDS)])[:, None]
+    _PLACES = np.repeat(range(events.COLUMNS + 1), [1, 1, BANDS, BANDS])[:, None]
+    _OTHERS = np.array([0, 0, *range(BANDS), *range(BANDS)])[:, None]
 
     def __init__(self, grids: np.ndarray, colours: np.ndarray, scale: int) -> None:
         self._colours, self._scale, near = colours, scale, events.spread(grids)
@@ -144,16 +144,18 @@ class _Tally:
         self.pairs: list[tuple[np.ndarray, ...]] = []
 
     def of(self, kind: int) -> np.ndarray:
-        """The counts (places, colours, steps) of `kind` anywhere and in each band."""
+        """The counts (places, colours, steps) of `kind` anywhere, inside and in each band."""
         found = events.happening(kind, self._grids, self._near)
         cells = np.flatnonzero(found != 0)
         which, colour = _set_bits(found.ravel()[cells])
         cells, (steps, height, width), count = cells[which], found.shape, len(self._colours)
         step, row, column = np.unravel_index(cells, found.shape)
         entry, size = colour * steps + step, count * steps
-        places = 1 + np.append(events.bands(height)[row], BANDS + events.bands(width)[column])
+        places = 2 + np.append(events.bands(height)[row], BANDS + events.bands(width)[column])
         counts = np.bincount(places * size + np.tile(entry, 2), minlength=len(self._PLACES) * size)
         counts[:size] = np.bincount(entry, minlength=size)
+        is_inside = events.inside(height, width)[row, column]
+        counts[size : 2 * size] = np.bincount(entry[is_inside], minlength=size)
         for place in _PAIRED.get(kind, ()) if height * width <= _PAIRED_CELLS else ():
             others = (*self._near, *self._grids)[place - events.NEAR_BEFORE]
             which, other = _set_bits(others.ravel()[cells])

@@ -29,9 +29,11 @@ KINDS = (
     "shows",
 )
 NET, FALLS, RISES, LEAVES, ENTERS, DIFFERS, VANISHES, APPEARS, SHOWS_NEXT, SHOWS = range(len(KINDS))
-ANYWHERE, ROWS, COLUMNS, NEAR_BEFORE, NEAR_AFTER, ON_BEFORE, ON_AFTER = range(7)
+# Things come into view and leave it at the edge. Inside, something has happened to them.
+ANYWHERE, INSIDE, ROWS, COLUMNS, NEAR_BEFORE, NEAR_AFTER, ON_BEFORE, ON_AFTER = range(8)
 _PLACES = (
     "",
+    " away from the edge",
     " in row band {}",
     " in column band {}",
     " next to where {} was",
@@ -48,7 +50,7 @@ class Event(NamedTuple):
     Attributes:
         kind: An index of `KINDS`.
         scale: The picture is cut into cells with a side of 2 to this power.
-        place: Which cells count: `ANYWHERE`, a band, or those at or beside another colour.
+        place: Which cells count: `ANYWHERE`, `INSIDE`, a band, or those at or beside another colour.
         other: The band's number, or the other colour.
         colour: What it happens to.
     """
@@ -103,6 +105,8 @@ class Event(NamedTuple):
     def _places(self, colours: np.ndarray, like: np.ndarray) -> np.ndarray | bool:
         if self.place == ANYWHERE:
             return True
+        if self.place == INSIDE:
+            return inside(*like.shape[-2:])
         if self.place == ROWS:
             return (bands(like.shape[-2]) == self.other)[:, None]
         if self.place == COLUMNS:
@@ -156,6 +160,13 @@ def spread(grids: np.ndarray) -> np.ndarray:
     inner = min(1, grids.shape[-1] - 1)
     cells[..., 0] = rows[..., 0] | rows[..., inner]
     cells[..., -1] = rows[..., -1] | rows[..., -1 - inner]
+    return cells
+
+
+def inside(height: int, width: int) -> np.ndarray:
+    """Which cells of a grid are not at its edge."""
+    cells = np.zeros((height, width), bool)
+    cells[1:-1, 1:-1] = True
     return cells
 
 

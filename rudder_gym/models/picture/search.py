@@ -20,7 +20,7 @@ _FORMS = 2 * (_MOST_ACTIONS + 1)
 # Naming costs, in nats. Rewards most often come as things appear, vanish or meet.
 _EVENT_COST, _ONCE_COST, _ACTION_COST = 2.0, 0.5, 3.0
 _KIND_COSTS = np.array([2.5, 1.5, 1.6, 3.0, 3.1, 3.2, 1.7, 1.8, 2.0, 3.0])
-_PLACE_COSTS = np.array([0.0, 2.0, 2.5, 2.1, 2.0, 2.2, 2.2])
+_PLACE_COSTS = np.array([0.0, 1.0, 2.0, 2.5, 2.1, 2.0, 2.2, 2.2])
 
 
 class EventTerm(NamedTuple):
@@ -151,6 +151,6 @@ def _costs(keys: np.ndarray, once: np.ndarray, action: np.ndarray) -> np.ndarray
     event = Event.from_key(keys)
     colour = np.log(max(len(np.unique(event.colour)), 1))
     is_pair = event.place > events.COLUMNS
-    other = np.where(is_pair, colour, np.log(events.BANDS) * (event.place != events.ANYWHERE))
+    other = np.where(is_pair, colour, np.log(events.BANDS) * (event.place >= events.ROWS))
     form = _KIND_COSTS[event.kind] + _PLACE_COSTS[event.place] + np.log1p(event.scale)
     return _EVENT_COST + form + colour + other + _ONCE_COST * once + _ACTION_COST * (action >= 0)
