@@ -37,6 +37,7 @@ def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(min(n, POOLED_SIDE) if axis in axes else n for axis, n in enumerate(shape))
 
 
+@np.errstate(invalid="ignore")  # infinite pixels become NaN, which a model that reads them refuses
 def pool(pictures: np.ndarray) -> np.ndarray:
     """Average pictures, shape (N, ...), over 8 by 8 blocks, keeping channels and dtype."""
     if len(pictures) > _POOLED_AT_ONCE:

@@ -54,6 +54,15 @@ def test_sizes_stacks_and_dicts(make):
     assert_finds_the_rewards(make())
 
 
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf, np.float32), (0, 255, np.uint8)])
+def test_a_loosely_declared_picture_is_read_as_it_comes(bounds):
+    env = rg.DelayedReward(Coins(lambda grid: np.array([0.1, 0.9, 0.5])[grid], side=32))
+    env.observation_space = spaces.Box(*bounds[:2], (32, 32), bounds[2])
+    paid = [episode.rewards for episode in rg.collect(rg.RewardRedistribution(env), 48)[-8:]]
+    true = [episode.rewards for episode in rg.collect(Coins(side=32), 48)[-8:]]
+    assert agreement(paid, true) > 0.9
+
+
 def test_noise_and_missing_depths_do_not_hide_an_object():
     rng = np.random.default_rng(0)
 

@@ -134,7 +134,7 @@ class AutoModel(BuiltInModel):
         )
         fallbacks = Fallbacks.among(candidates, episodes[0], *spaces)
         seeing = next((model for model in candidates.values() if model.needs(space).frames), None)
-        timing, late = find_timing(episodes, self._fit_encoders, seeing, fallbacks.steps)
+        timing, late = find_timing(episodes, self._fit_encoders, seeing, fallbacks)
         weighing, members = Weighing({}, {}, False), {}
         if late and not all_equal(late.returns) and (candidates := self._candidates_for(late)):
             weighing = weigh(candidates, late, fallbacks)

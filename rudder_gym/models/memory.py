@@ -20,6 +20,7 @@ from rudder_gym.trees import Path, Tree
 MAX_FRAME_BYTES = 64 * 2**20
 """An episode whose compressed pictures pass this size is remembered without them."""
 _BLANK = np.zeros((pictures.POOLED_SIDE,) * 2, np.uint8)
+_BLANK_SPACE = spaces.Box(0, 0, _BLANK.shape, np.uint8)
 _SURVEYS = 512
 
 
@@ -42,11 +43,14 @@ class Memory:
         self._not_arrays = [
             p for p, leaf in shrinkable.items() if not isinstance(leaf, ARRAY_SPACES)
         ]
-        self.packed = {path: leaves[path] for path in self._pictures if path in needs.frames}
+        self.packed = [path for path in self._pictures if path in needs.frames]
         self._surveys: dict[Path, deque[Survey]] = {p: deque(maxlen=_SURVEYS) for p in needs.frames}
         for path in self._pictures:
-            low, high = self._shrunk(path, np.array([leaves[path].low, leaves[path].high]))
-            leaves[path] = spaces.Box(low, high, dtype=low.dtype.type)
+            box, is_pooled = leaves[path], path in (needs.encoded or ())
+            # With finite bounds, it is still known for a picture once it is small.
+            bounds = np.nan_to_num([box.low.min(), box.high.max()])
+            pooled = *bounds, pictures.pooled_shape(box.shape), box.dtype
+            leaves[path] = spaces.Box(*pooled) if is_pooled else _BLANK_SPACE
         leaves.update(dict.fromkeys(self._not_arrays, spaces.Text(1, min_length=0)))
         if self._pictures or self._not_arrays:
             self.space = trees.as_space(trees.from_leaves(space, leaves))
@@ -107,6 +111,7 @@ class Recording:
         self._actions: list[Tree] = []
         self._rewards: list[float] = []
         self._packed: dict[Path, list[bytes]] = {path: [] for path in memory.packed}
+        self._first: dict[Path, np.ndarray] = {}
         self._bytes = 0
 
     def __len__(self) -> int:
@@ -124,16 +129,20 @@ class Recording:
         steps, memory = (self._observations, self._actions, self._rewards), self._memory
         episode = Episode.played(*steps, truncated, memory.space, action_space)
         for path, packed in self._packed.items():
-            space = memory.packed[path]
-            episode.frames[path] = Frames(packed, pictures.planes_shape(space.shape), space.dtype)
+            first = self._first[path]
+            episode.frames[path] = Frames(packed, first.shape, first.dtype)
         return memory.prepared(episode)
 
     def _see(self, observation: Tree) -> None:
         self._observations.append(self._memory.of_step(observation))
         for path, packed in self._packed.items():
-            space = self._memory.packed[path]
-            picture = np.asarray(trees.leaf(observation, path, "observation"), space.dtype)
-            packed.append(pack(pictures.as_planes(picture[None])))
+            picture = np.asarray(trees.leaf(observation, path, "observation"))
+            planes = pictures.as_planes(picture[None])[0]
+            first = self._first.setdefault(path, planes)
+            if planes.shape != first.shape:
+                name = trees.path_name("observation", path)
+                raise ValueError(f"{name} has another shape, {picture.shape}, at step {len(self)}")
+            packed.append(pack(planes.astype(first.dtype, copy=False)))
             self._bytes += len(packed[-1])
         if self._bytes > MAX_FRAME_BYTES:
             self._packed = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.models.base import ReturnModel
-from rudder_gym.models.fallbacks import latest
+from rudder_gym.models.fallbacks import Fallbacks, latest
 from rudder_gym.models.fit import Fit
 from rudder_gym.models.lags import LaggedFormula, LagPredictor, RewardRegression
 from rudder_gym.models.picture import timing as picture_timing
@@ -53,7 +53,7 @@ def find_timing(
     episodes: Episodes,
     fit_encoders: Callable[[Episodes], Encoders],
     seeing: ReturnModel | None,
-    steps: float,
+    fallbacks: Fallbacks,
 ) -> tuple[Timing, Episodes | None]:
     """The timing, and episodes whose only reward is the late one to explain, if there is any.
 
@@ -61,7 +61,7 @@ def find_timing(
         episodes: With the env's rewards.
         fit_encoders: Fits the encoders through which steps are read.
         seeing: A model that counts events in the episodes' frames, if they have any.
-        steps: About the most steps to encode.
+        fallbacks: If there are any, the encoders read pictures, and get as few steps as they do.
     """
     lengths = {len(episode) for episode in episodes}
     horizon = lengths.pop() if len(lengths) == 1 else 0
@@ -71,16 +71,10 @@ def find_timing(
     density = np.count_nonzero(early) / len(early)
     if seeing:
         whole = episodes.subset(seeing.can_read(episodes))
-        if density <= _DENSEST_LUMPS:
-            lumps = [piece for episode in whole for piece in pieces(episode)][-_MOST_PIECES:]
-            if sums := picture_timing.as_lumps(seeing, whole.replaced(lumps)):
-                return Timing(IN_LUMPS, None, horizon), sums
-        error, late, noise = picture_timing.explain_on_time(whole)
-        # What a picture shows on time, its pooled numbers may foretell, which looks like a lag.
-        if error < _SEEN:
-            is_late = _stands_out(late, noise)
-            return Timing(ON_TIME, None, horizon), _paid_last(whole, late) if is_late else None
-    episodes = latest(episodes, steps)
+        # Other entries may tell more than rough events do. Pooled pictures would not.
+        if found := _by_events(whole, seeing, density, _SEEN if fallbacks.names else _NOISY):
+            return Timing(found[0], None, horizon), found[1]
+    episodes = latest(episodes, fallbacks.steps)
     encoders = fit_encoders(episodes)
     encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
     features = StepFeatures.fit(encoded, encoders, history=False)
@@ -110,6 +104,21 @@ def find_timing(
     if all_equal(late) or not (_stands_out(late, ordinary) or is_noisy):
         return timing, None
     return timing, _paid_last(episodes, late)
+
+
+def _by_events(
+    episodes: Episodes, model: ReturnModel, density: float, limit: float
+) -> tuple[str, Episodes | None] | None:
+    """The kind of timing and what is left to explain, if events leave under `limit` open."""
+    if density <= _DENSEST_LUMPS:
+        lumps = [piece for episode in episodes for piece in pieces(episode)][-_MOST_PIECES:]
+        if sums := picture_timing.as_lumps(model, episodes.replaced(lumps)):
+            return IN_LUMPS, sums
+    # What a picture shows on time, its pooled numbers may foretell, which looks like a lag.
+    error, late, noise = picture_timing.explain_on_time(episodes)
+    if error >= limit:
+        return None
+    return ON_TIME, _paid_last(episodes, late) if _stands_out(late, noise) else None
 
 
 def pieces(episode: Episode) -> list[Episode]:

@@ -12,7 +12,7 @@ from rudder_gym.episodes import Episodes
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.earliness import is_hindsight, is_one_jump, lateness
 from rudder_gym.models.fallbacks import Fallbacks
-from rudder_gym.models.validation import OutOfFold, folds
+from rudder_gym.models.validation import Fold, OutOfFold, folds
 
 # Errors are shares of the naive guess's.
 _EXACT, _CLOSE_FIT, _PROMISING, _SOME_FIT = 1e-4, 0.1, 0.5, 0.8
@@ -50,33 +50,12 @@ def weigh(
     """Cross-validate `candidates`. Take the best, an equal that pays earlier, or a better blend."""
     unusual = np.count_nonzero(episodes.returns != np.median(episodes.returns))
     is_rare = unusual < _LEAST_UNUSUAL
-    results = {name: OutOfFold() for name in candidates}
-    running = list(candidates)
     testable = np.all([model.can_read(episodes) for model in candidates.values()], axis=0)
     splits = list(folds(episodes, testable))
-    for index, (seen, unseen) in enumerate(splits):
-        for name in sorted(running, key=fallbacks.names.__contains__):
-            if name in fallbacks.names and not index and _need_no_fallback(results, fallbacks):
-                running.remove(name)
-                del results[name]
-            else:
-                results[name].add_fold(
-                    candidates[name], (fallbacks.training_set(name, seen), unseen)
-                )
-        running = [name for name in running if not _is_of_no_use(results[name])]
-        if sum(map(len, seen)) > fallbacks.steps:  # too slow for a second chance
-            running = [n for n in running if n not in fallbacks.names or results[n].error < 1]
-        if not running:
-            return Weighing({}, {name: result.error for name, result in results.items()}, False)
-        best = min((results[name] for name in running), key=lambda result: result.error)
-        # Credit that is spread over the steps is of use as it is, and is not traded for a rougher.
-        is_lenient = is_rare or is_one_jump(best.curves)
-        if len(best.returns) >= _LEAST_TO_DROP:
-            squares = np.array([results[name].misses() ** 2 for name in running])
-            squares /= np.mean(best.naive_misses**2) or 1.0
-            is_near = squares.mean(axis=1) <= _HOPELESS * best.error + _EXACT
-            running = list(compress(running, is_near | (is_lenient & _ties(squares, np.inf))))
+    results, running = _race(candidates, splits, fallbacks, is_rare)
     errors = {name: result.error for name, result in results.items()}
+    if not running:
+        return Weighing({}, errors, False)
 
     misses = np.array([results[name].misses() for name in running])
     naive = results[running[0]].naive_misses
@@ -99,6 +78,36 @@ def weigh(
             blended = sum(chosen[name] * result.misses() for name, result in more.items())
             gains = np.append(gains, (result.naive_misses**2 - blended**2) / scale**2)
     return Weighing(chosen, errors, _is_convincing(gains))
+
+
+def _race(
+    candidates: Mapping[str, ReturnModel], splits: list[Fold], fallbacks: Fallbacks, is_rare: bool
+) -> tuple[dict[str, OutOfFold], list[str]]:
+    """The candidates' results, and the names of those that were not dropped on the way."""
+    results = {name: OutOfFold() for name in candidates}
+    running = list(candidates)
+    for index, (seen, unseen) in enumerate(splits):
+        for name in sorted(running, key=fallbacks.names.__contains__):
+            if name in fallbacks.names and not index and _need_no_fallback(results, fallbacks):
+                running.remove(name)
+                del results[name]
+            else:
+                fold = fallbacks.training_set(name, seen), unseen
+                results[name].add_fold(candidates[name], fold)
+        running = [name for name in running if not _is_of_no_use(results[name])]
+        if sum(map(len, seen)) > fallbacks.steps:  # too slow for a second chance
+            running = [n for n in running if n not in fallbacks.names or results[n].error < 1]
+        if not running:
+            break
+        best = min((results[name] for name in running), key=lambda result: result.error)
+        # Credit that is spread over the steps is of use as it is, and is not traded for a rougher.
+        is_lenient = is_rare or is_one_jump(best.curves)
+        if len(best.returns) >= _LEAST_TO_DROP:
+            squares = np.array([results[name].misses() ** 2 for name in running])
+            squares /= np.mean(best.naive_misses**2) or 1.0
+            is_near = squares.mean(axis=1) <= _HOPELESS * best.error + _EXACT
+            running = list(compress(running, is_near | (is_lenient & _ties(squares, np.inf))))
+    return results, running
 
 
 def _is_convincing(gains: np.ndarray) -> bool:

@@ -50,7 +50,7 @@ class Event(NamedTuple):
     Attributes:
         kind: An index of `KINDS`.
         scale: The picture is cut into cells with a side of 2 to this power.
-        place: Which cells count: `ANYWHERE`, `INSIDE`, a band, or those at or beside another colour.
+        place: Which cells count: all, those inside, a band, or those at or beside another colour.
         other: The band's number, or the other colour.
         colour: What it happens to.
     """
