@@ -123,6 +123,13 @@ def test_shuffled_returns_move_nothing(seed):
     assert rg.AutoModel().fit(shuffled).say == 0
 
 
+def test_a_few_odd_returns_are_not_explained_by_chance_events():
+    played = withheld(rg.collect(Coins(side=10), 48))
+    for episode in played[:6]:
+        episode.rewards[-1] += 1
+    assert rg.PictureModel().fit(played).describe().count("observation:") == 1
+
+
 def test_rewards_that_come_on_time_stay():
     played = rg.collect(Coins(side=10), 64)
     model = rg.AutoModel().fit(played[:60])

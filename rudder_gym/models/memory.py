@@ -46,11 +46,8 @@ class Memory:
         self.packed = [path for path in self._pictures if path in needs.frames]
         self._surveys: dict[Path, deque[Survey]] = {p: deque(maxlen=_SURVEYS) for p in needs.frames}
         for path in self._pictures:
-            box, is_pooled = leaves[path], path in (needs.encoded or ())
-            # With finite bounds, it is still known for a picture once it is small.
-            bounds = np.nan_to_num([box.low.min(), box.high.max()])
-            pooled = *bounds, pictures.pooled_shape(box.shape), box.dtype
-            leaves[path] = spaces.Box(*pooled) if is_pooled else _BLANK_SPACE
+            is_pooled = path in (needs.encoded or ())
+            leaves[path] = _pooled_space(leaves[path]) if is_pooled else _BLANK_SPACE
         leaves.update(dict.fromkeys(self._not_arrays, spaces.Text(1, min_length=0)))
         if self._pictures or self._not_arrays:
             self.space = trees.as_space(trees.from_leaves(space, leaves))
@@ -100,6 +97,13 @@ class Memory:
         if path in (self._needs.encoded or ()):
             return pictures.pool(stacked)
         return np.broadcast_to(_BLANK, (len(stacked), *_BLANK.shape))
+
+
+def _pooled_space(box: spaces.Box) -> spaces.Box:
+    """Its bounds are finite, so that it is still known for a picture once it is small."""
+    shape = pictures.pooled_shape(box.shape)
+    low, high = (np.full(shape, np.nan_to_num(bound)) for bound in (box.low.min(), box.high.max()))
+    return spaces.Box(low, high, dtype=low.dtype.type)
 
 
 class Recording:

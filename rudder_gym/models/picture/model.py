@@ -130,6 +130,7 @@ def _explain(
 
     regression.prefer_early(paid_by, _COST_OF_EARLIER)
     regression.keep_well_timed(paid_by)
+    regression.drop_patches()
     chosen, (weights, constant) = regression.chosen, regression.solve(paid_by)
     is_event = chosen >= first_event
     formula = Formula(

@@ -7,11 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from rudder_gym.models.earliness import lateness
-from rudder_gym.models.sparse.selection import EXACT, Selection, well_timed
+from rudder_gym.models.sparse.selection import EXACT, Selection, standardised, well_timed
 
 _SAMPLED_EPISODES, _SAMPLED_STEPS = 48, 20_000
 _EQUALLY_GOOD, _RIVALS = 1.0, 12  # nats of likelihood, and how many such terms are compared
 _CLEARLY_EARLIER = 0.9
+_FEWEST_MENDED = 2.5  # episodes, in effect
 _ROUNDING = 1e-5  # of the returns' deviation: a smaller constant is left out
 _FREAKS, _FREAK_COST = 4, 6.0
 """The most extreme returns may be put down to chance, each at this cost beyond naming it."""
@@ -82,6 +83,18 @@ class ReturnRegression:
                 if len(set(rivals)) > 1:
                     earliest = self._earliest(paid_by(rivals - skipped))
                     selection.chosen[position] = int(rivals[earliest])
+
+    def drop_patches(self) -> None:
+        """Drop the terms that mend only an episode or two. Among many, some always do."""
+        selection, skipped = self._selection, len(self._freaks)
+        while len(terms := self.chosen) > 1:
+            sums = self._sums[:, terms][self._usual()]
+            # Each row of the pseudo-inverse is what its term adds to all the others.
+            squares = np.linalg.pinv(standardised(sums).astype(np.float64)) ** 2
+            support = squares.sum(axis=1) ** 2 / np.maximum((squares**2).sum(axis=1), 1e-300)
+            if support.min() >= _FEWEST_MENDED:
+                return
+            selection.chosen.remove(terms[support.argmin()] + skipped)
 
     def keep_well_timed(self, paid_by: PaidBy) -> None:
         """Unless the fit is exact, choose again with `well_timed`, from the few best terms."""
