@@ -12,11 +12,12 @@ import rudder_gym as rg
 from benchmarks.crafter_player import recording
 from benchmarks.demonstrations import CRAFTER_MILESTONES, TRAINING_EPISODES, shuffled_returns
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
+from benchmarks.summaries import markdown_table, publish, select
 from rudder_gym.datasets import load_crafter
 from rudder_gym.evaluation.credit import step_credit
 from rudder_gym.models.catalog import model_class
 
+_NO_CREDIT = 1e-9
 ARMS = [(model, shuffled) for model in ("auto", "picture") for shuffled in (False, True)]
 
 
@@ -34,7 +35,9 @@ def measure(model: rg.ReturnModel, episodes: Sequence[rg.Episode]) -> Row:
         elsewhere.append(np.abs(windows[is_other]))
     at_milestones, other = np.concatenate(list(found.values())), np.concatenate(elsewhere).mean()
     means = {name: np.mean(credits) for name, credits in found.items()}
-    return {**means, "other": other, "ratio": at_milestones.mean() / other if other > 1e-12 else 0}
+    if other < _NO_CREDIT:
+        return {**means, "other": 0, "ratio": np.inf if at_milestones.mean() > _NO_CREDIT else 0}
+    return {**means, "other": other, "ratio": at_milestones.mean() / other}
 
 
 def score(model: str, shuffled: bool, seed: int) -> Row:
@@ -59,9 +62,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for model, shuffled in ARMS:
         chosen = select(rows, model=model, shuffled=shuffled)
         means = [np.mean([row[name] for row in chosen]) for name in (*CRAFTER_MILESTONES, "other")]
-        ratio = mean_and_spread([row["ratio"] for row in chosen])
+        ratio = ", ".join(f"{row['ratio']:.1f}" for row in chosen)
         table.append([model + ", shuffled" * shuffled, ratio, *(f"{mean:.3f}" for mean in means)])
-    header = ["Model", "Ratio", *(name.replace("_", " ") for name in CRAFTER_MILESTONES), "other"]
+    header = [
+        "Model",
+        "Ratio in each",
+        *(name.replace("_", " ") for name in CRAFTER_MILESTONES),
+        "other",
+    ]
     publish(options.output / "crafter_pictures.md", markdown_table(header, table))
 
 

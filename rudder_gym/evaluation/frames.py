@@ -46,7 +46,7 @@ def draw_frames(
         regions = [region for region in model.regions(episode, step) if region.path == path]
         for ax, image in zip(column, pair, strict=True):
             ax.imshow(image, interpolation="nearest")
-            for region in regions:
+            for region in sorted(regions, key=lambda region: abs(region.credit)):  # largest on top
                 _outline(ax, region, image.shape[:2])
         column[0].set_title(f"step {step}", fontsize=9)
         caption = textwrap.fill(labels[step], max(_CAPTION_CHARACTERS // len(steps), 12))

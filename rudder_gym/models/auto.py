@@ -128,11 +128,10 @@ class AutoModel(BuiltInModel):
     def _fit(self, episodes: Episodes) -> tuple[Blend, float]:
         space = episodes.observation_space
         episodes = Memory(space, self.needs(space)).of_recorded(episodes)
-        candidates, spaces = (
-            self._candidates_for(episodes),
-            (episodes.observation_space, episodes.action_space),
+        candidates = self._candidates_for(episodes)
+        fallbacks = Fallbacks.among(
+            candidates, episodes[0], episodes.observation_space, episodes.action_space
         )
-        fallbacks = Fallbacks.among(candidates, episodes[0], *spaces)
         seeing = next((model for model in candidates.values() if model.needs(space).frames), None)
         timing, late = find_timing(episodes, self._fit_encoders, seeing, fallbacks)
         weighing, members = Weighing({}, {}, False), {}
