@@ -49,7 +49,7 @@ def weigh(
 ) -> Weighing:
     """Cross-validate `candidates`. Take the best, an equal that pays earlier, or a better blend."""
     unusual = np.count_nonzero(episodes.returns != np.median(episodes.returns))
-    is_rare = unusual < _LEAST_UNUSUAL
+    is_rare = bool(unusual < _LEAST_UNUSUAL)
     testable = np.all([model.can_read(episodes) for model in candidates.values()], axis=0)
     splits = list(folds(episodes, testable))
     results, running = _race(candidates, splits, fallbacks, is_rare)
