@@ -37,7 +37,6 @@ def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(min(n, POOLED_SIDE) if axis in axes else n for axis, n in enumerate(shape))
 
 
-@np.errstate(invalid="ignore")  # infinite pixels become NaN, which a model that reads them refuses
 def pool(pictures: np.ndarray) -> np.ndarray:
     """Average pictures, shape (N, ...), over 8 by 8 blocks, keeping channels and dtype."""
     if len(pictures) > _POOLED_AT_ONCE:
@@ -45,8 +44,9 @@ def pool(pictures: np.ndarray) -> np.ndarray:
         return np.concatenate(list(map(pool, parts)))
     rows, columns = (1 + axis for axis in _spatial_axes(pictures.shape[1:]))
     height, width = pictures.shape[rows], pictures.shape[columns]
-    sums = _blocks(height) @ pictures.reshape(-1, height, math.prod(pictures.shape[columns:]))
-    sums = _blocks(width) @ sums.reshape(len(sums), sums.shape[1], width, -1)
+    with np.errstate(invalid="ignore"):  # infinite pixels become NaN, which a reader refuses
+        sums = _blocks(height) @ pictures.reshape(-1, height, math.prod(pictures.shape[columns:]))
+        sums = _blocks(width) @ sums.reshape(len(sums), sums.shape[1], width, -1)
     means = sums / np.outer(_blocks(height).sum(axis=1), _blocks(width).sum(axis=1))[..., None]
     means = means.reshape(len(pictures), *pooled_shape(pictures.shape[1:]))
     return (means if pictures.dtype.kind == "f" else means.round()).astype(pictures.dtype)
