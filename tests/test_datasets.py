@@ -212,11 +212,15 @@ def test_minari_data_may_hold_actions_that_the_env_clipped(write_minari):
     assert load_minari(write_minari(episodes))[0].actions.max() == pytest.approx(2.1)
 
 
-def test_a_long_episode_that_minari_cuts_short_is_refused(write_minari):
+def test_a_long_arrow_episode_is_read_whole_or_refused(write_minari):
     long = rg.Episode(np.zeros(40_001, int), np.zeros(40_000, int), np.ones(40_000))
     episodes = rg.Episodes([long], gym.spaces.Discrete(2), gym.spaces.Discrete(2))
-    with pytest.raises(ValueError, match=r"40,000 steps.*only 32,767"):
-        load_minari(write_minari(episodes, data_format="arrow"))
+    dataset = write_minari(episodes, data_format="arrow")
+    if len(dataset[0].rewards) == 40_000:  # Minari 0.5 cuts it short
+        assert load_minari(dataset).returns.tolist() == [40_000]
+        dataset.storage.update_episode_metadata([{"total_steps": 50_000}], [0])
+    with pytest.raises(ValueError, match=r"0,000 steps, but Minari hands back only"):
+        load_minari(dataset)
 
 
 def write_task(folder, paid, ingots=0):

@@ -26,8 +26,8 @@ def load_minari(dataset: Any) -> Episodes:
         if (steps := metadata.get("total_steps", 0)) > len(data.rewards):
             raise ValueError(
                 f"episode {index} of {dataset.id} has {steps:,} steps, but Minari hands back only "
-                f"{len(data.rewards):,}, as its Arrow and Parquet formats do with long episodes. "
-                "Record the dataset with data_format='hdf5'"
+                f"{len(data.rewards):,}, as Minari 0.5 does with long Arrow and Parquet episodes. "
+                "Upgrade Minari, or record the dataset with data_format='hdf5'"
             )
     return Episodes(episodes, dataset.observation_space, dataset.action_space)
 
