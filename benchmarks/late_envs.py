@@ -256,3 +256,26 @@ class Room(FixedLength):
         self._has_key |= tuple(self._cell) == (0, 0)
         self._won |= self._has_key and tuple(self._cell) == (3, 0)
         return self._won and self._is_last
+
+
+class CraftChain(FixedLength):
+    """Pays 1 for passing 14 stages, each with one of 8 actions. Chance does it once in 100,000."""
+
+    STEPS, STAGES = 30, 14
+    observation_space, action_space = _box(STAGES + 1), spaces.Discrete(8)
+
+    @classmethod
+    def right_action(cls, observation: np.ndarray) -> int:
+        return 3 * int(observation[: cls.STAGES].sum()) % 8
+
+    def _begin(self) -> None:
+        self._stage = 0
+
+    def _observe(self) -> Any:
+        return [*(np.arange(self.STAGES) < self._stage), self._step / self.STEPS]
+
+    def _act(self, action: Any) -> float:
+        passes = self._stage < self.STAGES and action == 3 * self._stage % 8
+        self._stage += passes
+        is_paid = self._is_last and self._stage == self.STAGES
+        return passes / self.STAGES if self.on_time else is_paid

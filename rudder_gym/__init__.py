@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # what type checkers and editors see in place of `__getattr__
     from rudder_gym.evaluation.plots import plot_credit as plot_credit
     from rudder_gym.evaluation.rr_score import rr_score as rr_score
     from rudder_gym.models.additive import AdditiveModel as AdditiveModel
+    from rudder_gym.models.alignment import AlignmentModel as AlignmentModel
     from rudder_gym.models.auto import AutoModel as AutoModel
     from rudder_gym.models.base import ReturnModel as ReturnModel
     from rudder_gym.models.base import Tracker as Tracker
@@ -52,6 +53,7 @@ _MODULE_OF = {
     "MilestoneModel": "models.milestone",
     "SparseModel": "models.sparse",
     "PictureModel": "models.picture",
+    "AlignmentModel": "models.alignment",
     "LSTMModel": "models.lstm",
     "AdditiveModel": "models.additive",
     "AutoModel": "models.auto",

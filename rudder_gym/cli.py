@@ -87,8 +87,9 @@ def _fit(options: argparse.Namespace) -> None:
     episodes = _load(options)
     returns = episodes.returns
     print(f"Read {len(episodes)} episodes, mean return {returns.mean():.3g}.", flush=True)
-    if all_equal(returns):
-        raise ValueError(f"all returns are {returns[0]:g}, so there is nothing to learn")
+    if all_equal(returns) and not (returns[0] and options.model in ("auto", "alignment")):
+        hint = "; for successes alone, use --model alignment" if returns[0] else ""
+        raise ValueError(f"all returns are {returns[0]:g}, so there is nothing to learn{hint}")
     print(_held_out_score(model, episodes), flush=True)
     model.fit(episodes).save(options.output)
     print(f"Fitted on all {len(episodes)} episodes, and saved {options.output}.")

@@ -198,6 +198,10 @@ class Episodes(Sequence[Episode]):
         return np.array([episode.total_reward for episode in self._episodes])
 
 
+class Experience(Episodes):
+    """An agent's own episodes. Nobody chose them, so good returns do not make them examples."""
+
+
 def collect(
     env: gym.Env,
     count: int,

@@ -47,7 +47,7 @@ def test_imports_point_down():
 def test_making_an_env_loads_neither_torch_nor_sb3():
     script = """
 import sys, gymnasium, rudder_gym
-for name in (*rudder_gym.envs.KEY_CHEST_IDS, "CliffGrid-v0", "Backgammon-v0"):
+for name in (*rudder_gym.envs.KEY_CHEST_IDS, "CliffGrid-v0", "FourRooms-v0", "Backgammon-v0"):
     gymnasium.make(name).reset()
 print(sorted({"torch", "stable_baselines3"} & set(sys.modules)))
 """

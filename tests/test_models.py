@@ -43,7 +43,7 @@ def test_every_history_and_mapping_keeps_the_contract(history, mapping, episodes
 @pytest.mark.parametrize("name", MODELS)
 def test_equal_returns_warn_and_pass_rewards_through(name, episodes):
     with pytest.warns(UserWarning, match="nothing to learn"):
-        model = MODELS[name]().fit(episodes[1::2])
+        model = MODELS[name]().fit(episodes[::2])
     np.testing.assert_array_equal(model.redistribute(episodes[1]), episodes[1].rewards)
 
 

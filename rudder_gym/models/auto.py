@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import gymnasium as gym
 
-from rudder_gym.episodes import Episode, Episodes, all_equal
+from rudder_gym.episodes import Episode, Episodes, Experience, all_equal
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.base import AdoptedModel, Inapplicable, Needs, Region, ReturnModel
 from rudder_gym.models.blend import Blend
@@ -19,7 +20,8 @@ from rudder_gym.models.fit import Bound, Fit
 from rudder_gym.models.format_1 import Choice
 from rudder_gym.models.lags import LagPredictor
 from rudder_gym.models.memory import Memory
-from rudder_gym.models.timing import Timing, find_timing
+from rudder_gym.models.successes import are_all_successes
+from rudder_gym.models.timing import ON_TIME, Timing, find_timing, horizon_of
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.models.weighing import Weighing, weigh
 
@@ -32,11 +34,12 @@ class AutoModel(BuiltInModel):
 
     It takes the candidate that best predicts the late reward of unseen episodes, one that ties
     with it and pays earlier, or a blend that beats it. If none beats a guess, its say is 0.
+    Given successes alone, which leave nothing to compare, it takes the alignment model.
 
     Args:
         candidates: Models or their names. A model of your own needs `fit` and `tracker`, and is
-            copied before it is fitted. By default the Hopfield, sparse and additive models, and
-            the picture model if the observation has a picture.
+            copied before it is fitted. By default the Hopfield, sparse, additive and alignment
+            models, and the picture model if the observation has a picture.
         options: `keys`, `features`, `seed` and `device`, as for every built-in model. They also
             apply to candidates that are given by name.
     """
@@ -77,6 +80,16 @@ class AutoModel(BuiltInModel):
     @property
     def has_credit(self) -> bool:
         return isinstance(self._fitted, Fit) or bool(self._fitted and self._fitted.has_credit)
+
+    @property
+    def can_imitate(self) -> bool:
+        """Whether a candidate learns from successes alone."""
+        return any(model.imitates for model in self._named_candidates().values())
+
+    def imitate(self, episodes: Episodes) -> AutoModel:
+        """Fit that candidate and take it untested, forgetting any earlier fit."""
+        self._adopt(*self._imitation(episodes), episodes.returns)
+        return self
 
     def needs(self, observation_space: gym.Space) -> Needs:
         parts = [model.needs(observation_space) for model in self._named_candidates().values()]
@@ -126,6 +139,27 @@ class AutoModel(BuiltInModel):
         return super().from_state({**state, "settings": settings}, features)
 
     def _fit(self, episodes: Episodes) -> tuple[Blend, float]:
+        imitation = self._fit_equal_returns(episodes)
+        return self._comparison(episodes) if imitation[0] is None else imitation
+
+    def _fit_equal_returns(self, episodes: Episodes) -> tuple[Any, float]:
+        are_chosen = not isinstance(episodes, Experience)
+        if are_chosen and are_all_successes(episodes) and self.can_imitate:
+            return self._imitation(episodes)
+        return None, 0.0
+
+    def _imitation(self, episodes: Episodes) -> tuple[Blend | None, float]:
+        name, candidate = next(c for c in self._named_candidates().items() if c[1].imitates)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*nothing to learn")
+            member = fitted_copy(candidate, episodes)
+        if not member.has_credit:
+            return None, 0.0
+        timing = Timing(ON_TIME, None, horizon_of(episodes))
+        weighing = Weighing({name: 1.0}, {}, True)
+        return Blend(timing, weighing, {name: member}, Bound.of(episodes)), 1.0
+
+    def _comparison(self, episodes: Episodes) -> tuple[Blend, float]:
         space = episodes.observation_space
         episodes = Memory(space, self.needs(space)).of_recorded(episodes)
         candidates = self._candidates_for(episodes)
@@ -146,7 +180,8 @@ class AutoModel(BuiltInModel):
 
     def _candidates_for(self, episodes: Episodes) -> dict[str, ReturnModel]:
         enough = min(_LEAST_READABLE, len(episodes))
-        candidates = self._named_candidates().items()
+        candidates = list(self._named_candidates().items())
+        candidates = [c for c in candidates if not c[1].imitates] or candidates
         return {name: c for name, c in candidates if c.can_read(episodes).sum() >= enough}
 
     def _named_candidates(self) -> dict[str, ReturnModel]:

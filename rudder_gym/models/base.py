@@ -71,8 +71,10 @@ class ReturnModel(ABC):
         say: From 0 to 1, the model's share in each reward; the env's own reward has the rest.
         episodes_fitted: How many episodes the model learned from: 0 if it knows nothing yet,
             None if it does not keep count.
+        imitates: Whether it learns from what successes share, and not from how returns differ.
     """
 
+    imitates: bool = False
     say: float = 1.0
     episodes_fitted: int | None = None
 

@@ -18,11 +18,12 @@ MODEL_CLASSES = {
     "milestone": "MilestoneModel",
     "sparse": "SparseModel",
     "picture": "PictureModel",
+    "alignment": "AlignmentModel",
     "additive": "AdditiveModel",
     "lstm": "LSTMModel",
 }
-CANDIDATES = ("hopfield", "sparse", "additive", "picture")
-"""What `AutoModel` tries by default. The first needs the fewest successes."""
+CANDIDATES = ("hopfield", "sparse", "additive", "picture", "alignment")
+"""What `AutoModel` tries by default. Of those that compare returns, the first needs fewest."""
 
 
 def model_class(name: str) -> type[BuiltInModel]:

@@ -72,6 +72,10 @@ class BuiltInModel(ReturnModel):
     def _fit(self, episodes: Episodes) -> tuple[Any, float]:
         """An object with the methods of `Fit`, and its say. Torch is seeded, with gradients on."""
 
+    def _fit_equal_returns(self, episodes: Episodes) -> tuple[Any, float]:
+        """The same where all returns are equal. From either, None means that nothing was found."""
+        return None, 0.0
+
     @abstractmethod
     def _load_fit(self, state: dict[str, Any]) -> Any:
         """The inverse of the fit's `to_state`."""
@@ -101,19 +105,22 @@ class BuiltInModel(ReturnModel):
             raise TypeError(f"{needed}, got {type(episodes).__name__}")
         self._check_supported(episodes.observation_space, episodes.action_space)
         returns = episodes.returns
-        if all_equal(returns):
+        with isolated_torch(self.seed):
+            fit = self._fit_equal_returns if all_equal(returns) else self._fit
+            self._adopt(*fit(episodes), returns)
+        if self._fitted is None:
+            equal = f"all {len(returns)} returns are equal ({returns[0]:g})"
             warnings.warn(
-                f"all {len(returns)} returns are equal ({returns[0]:g}), so there is nothing to "
-                "learn; the model passes rewards through",
+                f"{equal if all_equal(returns) else 'the best episodes share no event'}, so there "
+                "is nothing to learn; the model passes rewards through",
                 stacklevel=2,
             )
-            self._fitted, self.say, self.episodes_fitted, self.return_range = None, 0.0, 0, None
-            return self
-        with isolated_torch(self.seed):
-            self._fitted, self.say = self._fit(episodes)
-        self.episodes_fitted = len(returns)
-        self.return_range = (float(returns.min()), float(returns.max()))
         return self
+
+    def _adopt(self, fitted: Any, say: float, returns: np.ndarray) -> None:
+        self._fitted, self.say = fitted, say
+        self.episodes_fitted = 0 if fitted is None else len(returns)
+        self.return_range = None if fitted is None else (float(returns.min()), float(returns.max()))
 
     def tracker(self) -> Tracker:
         """Start following a new episode. A later `fit` does not affect it."""

@@ -79,18 +79,37 @@ class Memory:
                 Census.of(episode.frames[path], Palette.of(surveys))
         return episode
 
+    def of_demonstration(self, episode: Episode) -> Episode:
+        """`episode` as if the env had given it. It may lack entries that are not encoded."""
+        found = dict(trees.leaves(episode.observations))
+        leaves, shown = dict(trees.leaves(self.space)), []
+        for path, space in leaves.items():
+            if path in found or self._needs.encoded is None or path in self._needs.encoded:
+                leaves[path] = trees.stacked_leaf(episode.observations, path, "observation")
+                shown.append(path)
+            else:
+                shape = (len(episode) + 1, *(space.shape or ()))
+                leaves[path] = np.broadcast_to(space.dtype.type(getattr(space, "start", 0)), shape)
+        changed = self._with_leaves(episode, leaves)
+        changed.frames = {p: episode.frames_at(p).packed() for p in self.packed if p in shown}
+        return self.prepared(changed)
+
     def _of_episode(self, episode: Episode) -> Episode:
-        changed = copy.copy(episode)
-        changed.frames = {path: episode.frames_at(path) for path in self._needs.frames}
+        frames = {path: episode.frames_at(path) for path in self._needs.frames}
         if self._pictures:
             leaves = {
                 path: trees.stacked_leaf(episode.observations, path, "observation")
                 for path, _ in trees.leaves(self.space)
                 if path not in self._not_arrays
             }
-            leaves.update(dict.fromkeys(self._not_arrays, np.full(len(episode) + 1, "")))
-            leaves.update({path: self._shrunk(path, leaves[path]) for path in self._pictures})
-            changed.observations = trees.from_leaves(self.space, leaves)
+            episode = self._with_leaves(episode, leaves)
+        return episode.with_frames(frames)
+
+    def _with_leaves(self, episode: Episode, leaves: dict[Path, np.ndarray]) -> Episode:
+        leaves = leaves | dict.fromkeys(self._not_arrays, np.full(len(episode) + 1, ""))
+        leaves.update({path: self._shrunk(path, leaves[path]) for path in self._pictures})
+        changed = copy.copy(episode)
+        changed.observations = trees.from_leaves(self.space, leaves)
         return changed
 
     def _shrunk(self, path: Path, stacked: np.ndarray) -> np.ndarray:

@@ -63,8 +63,7 @@ def find_timing(
         seeing: A model that counts events in the episodes' frames, if they have any.
         fallbacks: If there are any, the encoders read pictures, and get as few steps as they do.
     """
-    lengths = {len(episode) for episode in episodes}
-    horizon = lengths.pop() if len(lengths) == 1 else 0
+    horizon = horizon_of(episodes)
     early = np.concatenate([episode.rewards[:-1] for episode in episodes])
     if not early.any():
         return Timing(AT_THE_END, None, horizon), episodes
@@ -104,6 +103,12 @@ def find_timing(
     if all_equal(late) or not (_stands_out(late, ordinary) or is_noisy):
         return timing, None
     return timing, _paid_last(episodes, late)
+
+
+def horizon_of(episodes: Episodes) -> int:
+    """The length of every episode, or 0 if they differ."""
+    lengths = {len(episode) for episode in episodes}
+    return lengths.pop() if len(lengths) == 1 else 0
 
 
 def _by_events(

@@ -17,7 +17,7 @@ def keep_with(agent: BaseAlgorithm, rules: list[Redistribution]) -> None:
     """Resume fresh `rules` from what `agent` was saved with, and save them with it from now on."""
     saved = getattr(agent, _ATTRIBUTE, None)
     for rule, file in zip(rules, cycle(saved if isinstance(saved, list) else [])):
-        if rule.learn and not (rule.learner.episodes_seen or rule.has_fitted_model):
+        if rule.learn and rule.learner.is_fresh:
             try:
                 rule.learner.load(io.BytesIO(file))
             except (TypeError, ValueError) as error:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import io
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rudder_gym.arguments import whole_number
-from rudder_gym.episodes import Episode, Episodes, all_equal, check_episode
+from rudder_gym.episodes import Episode, Episodes, Experience, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import model_from_state
 from rudder_gym.models.encoded import BuiltInModel
@@ -20,8 +21,10 @@ from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping import say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state
+from rudder_gym.shaping.guide import Guide
 
 FIRST_FIT = 4
+MAX_DEMONSTRATED_STEPS = 1_000_000
 _GROWTH = 0.5
 _LONGEST_REST = 8
 """A model without say rests in proportion to how long it has had none, up to this factor."""
@@ -34,10 +37,12 @@ class Learner:
 
     The first fit comes after 4 episodes. The next is due when half as many episodes or steps have
     arrived as the last one saw, or as many if the model is settled. As the memory is bounded, so
-    is the amortised cost.
+    is the amortised cost. Demonstrations are in every fit, and give a guide, which scores episodes
+    in place of all that until it is spent.
 
     Attributes:
-        model: The current version. It is replaced, never changed.
+        demonstrations: As they are remembered. They are never forgotten.
+        guide: None without demonstrations, and once they have served.
         memory: What is kept of each observation, which the model decides.
         spaces: Those of the remembered observations and actions.
         fits: How many refits there have been.
@@ -54,7 +59,9 @@ class Learner:
         seed: int,
     ) -> None:
         capacity = whole_number("max_episodes", capacity, FIRST_FIT)
-        self.model = model
+        self._learned = model
+        self.demonstrations: list[Episode] = []
+        self.guide: Guide | None = None
         self.memory = Memory(observation_space, model.needs(observation_space))
         self.spaces = (self.memory.space, action_space)
         self.seed = seed
@@ -65,6 +72,39 @@ class Learner:
         self._steps_to_next_fit = math.inf
         # A model that arrives fitted is not traded for one that has seen less.
         self._next_fit = max(FIRST_FIT, min(model.episodes_fitted or 0, capacity))
+
+    @property
+    def model(self) -> ReturnModel:
+        """The version that scores new episodes. It is replaced, never changed."""
+        return self.guide.model if self.guide else self._learned
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it has neither played nor been given a fitted model."""
+        return not (self.episodes_seen or self.fits or self._learned.episodes_fitted)
+
+    def start_from(self, demonstrations: Iterable[Episode]) -> None:
+        """Keep `demonstrations`, and be guided by them."""
+        from rudder_gym.models.torch_state import isolated_torch
+
+        given = list(demonstrations) if isinstance(demonstrations, Iterable) else [demonstrations]
+        if strangers := [type(each).__name__ for each in given if not isinstance(each, Episode)]:
+            raise TypeError(
+                "demonstrations must be Episodes, as from collect or rudder_gym.datasets, or a "
+                f"list of Episode objects; found a {strangers[0]}"
+            )
+        if (steps := sum(map(len, given))) > MAX_DEMONSTRATED_STEPS:
+            raise ValueError(
+                f"the demonstrations have {steps:,} steps, past the limit of "
+                f"{MAX_DEMONSTRATED_STEPS:,}; fit a model on them, and pass that"
+            )
+        try:
+            kept = Episodes(map(self.memory.of_demonstration, given), *self.spaces)
+        except ValueError as error:
+            raise ValueError(f"the demonstrations do not suit this env: {error}") from None
+        with isolated_torch(self.seed):
+            self.guide = Guide.of(self._learned, kept)
+        self.demonstrations = list(kept)
 
     @property
     def held_out_error(self) -> float:
@@ -82,9 +122,13 @@ class Learner:
             predictions: (T,) what that version predicted.
         """
         check_episode(episode, *self.spaces)
-        self._buffer.features = self.model.count_features(episode, *self.spaces)
+        self._buffer.features = self._learned.count_features(episode, *self.spaces)
         self.episodes_seen += 1
-        has_say = self.fits and self.model.say
+        if self.guide:
+            self.guide.note(episode, predictions)
+            self._buffer.add(episode)
+            return
+        has_say = self.fits and self._learned.say
         self._episodes_without_say = 0 if has_say else self._episodes_without_say + 1
         self._steps_to_next_fit -= len(episode)
         if scorer is not None:
@@ -102,14 +146,22 @@ class Learner:
         Args:
             revisable: Whether rewards that were paid are rewritten when the model changes.
         """
-        earned = say.earned_say(self._scores, revisable, self.model.say if self.fits else 0.0)
+        if self.guide and self.guide.is_due:
+            self.guide.contrast(Episodes(self.demonstrations, *self.spaces), self._buffer.episodes)
+            self.version += 1
+        if self.guide:
+            if not self.guide.is_spent:
+                return
+            self.guide = None
+            self.version += 1
+        earned = say.earned_say(self._scores, revisable, self._learned.say if self.fits else 0.0)
         is_due = self.episodes_seen >= self._next_fit or self._steps_to_next_fit <= 0
         refitted = self._refitted(earned) if is_due else None
         # A model that arrived fitted keeps its say until there is evidence either way.
         if refitted is not None or self.fits or say.can_refute(self._scores):
-            model = copy.copy(self.model) if refitted is None else refitted
+            model = copy.copy(self._learned) if refitted is None else refitted
             model.say = earned if model.has_credit else 0.0
-            self.model = model
+            self._learned = model
         if refitted is not None:
             self.fits += 1
             self.version += 1
@@ -118,6 +170,8 @@ class Learner:
         """In words, why the model would have a say of 0."""
         if self._failure:
             return f"the last fit raised {self._failure}"
+        if self.guide:
+            return "no step that leads to a late reward was found in the demonstrations"
         if not (self.fits or self.model.episodes_fitted):
             if len(self._buffer.episodes) < FIRST_FIT:
                 return f"the first fit needs {FIRST_FIT} finished episodes"
@@ -129,7 +183,9 @@ class Learner:
     def to_state(self) -> dict[str, Any]:
         """The model, the remembered episodes and the schedule, as plain values and arrays."""
         return {
-            "model": self._built_in_model().to_state(),
+            "model": _built_in(self.model).to_state(),
+            "guide": self.guide and [self.guide.progress(), _built_in(self._learned).to_state()],
+            "demonstrations": [episode_state(episode) for episode in self.demonstrations],
             "episodes": [episode_state(episode) for episode in self._buffer.episodes],
             "scores": np.array(self._scores),
             "steps_to_next_fit": self._steps_to_next_fit,
@@ -144,41 +200,50 @@ class Learner:
     def load(self, path: FilePath | io.BytesIO) -> None:
         """Take over a learner's file. One that cannot be used changes nothing."""
 
-        def restore(state: dict[str, Any]) -> None:
-            model = model_from_state(state["model"], self._built_in_model().features)
-            model.device = self._built_in_model().device
+        given = _built_in(self._learned)
+
+        def read_model(state: dict[str, Any]) -> ReturnModel:
+            model = model_from_state(state, given.features)
+            model.device = given.device
             model.check_spaces(self.memory.given_space, self.spaces[1])
+            return model
+
+        def read_episode(state: dict[str, Any]) -> Episode:
+            episode = episode_from_state(state, *self.spaces)
+            check_episode(episode, *self.spaces)
+            return self.memory.prepared(episode)
+
+        def restore(state: dict[str, Any]) -> None:
+            model, guide = read_model(state["model"]), None
+            if state.get("guide"):
+                progress, learned = state["guide"]
+                guide, model = Guide(model, **progress), read_model(learned)
+            demonstrations = list(map(read_episode, state.get("demonstrations", ())))
             buffer = EpisodeBuffer(self._buffer.capacity)
             for each in state["episodes"]:
-                episode = episode_from_state(each, *self.spaces)
-                check_episode(episode, *self.spaces)
-                buffer.add(self.memory.prepared(episode))
+                buffer.add(read_episode(each))
             scores = [say.HeldOutScore(*row) for row in state["scores"]]
             self._steps_to_next_fit = state["steps_to_next_fit"]
             self._episodes_without_say = state["episodes_without_say"]
             self.fits, self.episodes_seen, self._next_fit, self.seed = state["counts"]
-            self.model, self._buffer, self._scores = model, buffer, scores
+            self._learned, self._buffer, self._scores = model, buffer, scores
+            if demonstrations:  # a run that had none is resumed with those that it is given now
+                self.demonstrations, self.guide = demonstrations, guide
             self.version += 1
 
         read_file(path, {"learner": restore})
-
-    def _built_in_model(self) -> BuiltInModel:
-        if not isinstance(self.model, BuiltInModel):
-            raise TypeError("files hold no code, so only learners of built-in models can be saved")
-        return self.model
 
     def _refitted(self, earned: float) -> ReturnModel | None:
         from rudder_gym.models.torch_state import isolated_torch
 
         remembered = self._buffer.episodes
-        if not remembered or all_equal(np.array([episode.total_reward for episode in remembered])):
+        known = [*self.demonstrations, *remembered]
+        if not remembered or all_equal(np.array([episode.total_reward for episode in known])):
             return None
-        self._schedule_next_fit(
-            earned
-        )  # first, so that a fit that raises is not tried at once again
+        self._schedule_next_fit(earned)  # first, so that a fit that raises is not retried at once
         try:
             with isolated_torch(self.seed + self.fits):
-                refitted = fitted_copy(self.model, Episodes(remembered, *self.spaces))
+                refitted = fitted_copy(self._learned, Experience(known, *self.spaces))
         except Exception as error:
             self._failure = repr(error)
             raise
@@ -194,3 +259,9 @@ class Learner:
             growth *= np.clip(self._episodes_without_say / len(remembered), 1, _LONGEST_REST)
         self._next_fit = self.episodes_seen + math.ceil(growth * len(remembered))
         self._steps_to_next_fit = growth * sum(map(len, remembered))
+
+
+def _built_in(model: ReturnModel) -> BuiltInModel:
+    if not isinstance(model, BuiltInModel):
+        raise TypeError("files hold no code, so only learners of built-in models can be saved")
+    return model

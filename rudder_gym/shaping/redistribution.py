@@ -6,7 +6,7 @@ import math
 import multiprocessing
 import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,6 +62,7 @@ class Redistribution:
         preserve_return: bool = True,
         max_episodes: int = 512,
         seed: int | None = 0,
+        demonstrations: Iterable[Episode] | None = None,
     ) -> None:
         seed = as_seed(seed)
         given = as_model("auto" if model is None else model, seed)
@@ -70,6 +71,8 @@ class Redistribution:
         self.learn = learn
         self.preserve_return = preserve_return
         self.learner = Learner(given, observation_space, action_space, max_episodes, seed)
+        if demonstrations is not None:
+            self.learner.start_from(demonstrations)
         # A user's model does not tell whether it was fitted: only a frozen one is taken to be.
         self._assume_fitted = not learn
         self._expected_range = getattr(given, "return_range", None)
@@ -86,7 +89,8 @@ class Redistribution:
     @property
     def has_fitted_model(self) -> bool:
         """Whether `model` may be asked for predictions."""
-        return bool(self.learner.fits or self.model.episodes_fitted or self._assume_fitted)
+        has_learned = self.learner.fits or self.learner.guide or self.model.episodes_fitted
+        return bool(has_learned or self._assume_fitted)
 
     @property
     def recent_returns(self) -> deque[float]:
@@ -118,6 +122,7 @@ class Redistribution:
             "held_out_error": error if math.isfinite(error) else None,
             "fits": self.learner.fits,
             "choice": getattr(self.model, "choice", None),
+            "guided": self.learner.guide is not None,
         }
 
     def rewards(self, transitions: Sequence[Transition]) -> list[float]:
@@ -223,7 +228,7 @@ class Redistribution:
         if self._expected_range is None or self.learner.fits:
             return
         low, high = self._expected_range
-        if max(total - high, low - total) > _OTHER_SCALE * (high - low):
+        if max(total - high, low - total) > _OTHER_SCALE * max(high - low, abs(high)):
             self._expected_range = None
             warnings.warn(
                 f"the env returned {total:g}, but the model learned returns from {low:g} to "

@@ -1,9 +1,10 @@
 """Reward redistribution for one environment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rudder_gym.envs.old_gym import from_gym
+from rudder_gym.episodes import Episode
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.catalog import model_class
 from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
@@ -16,12 +17,14 @@ class RewardRedistribution(RedistributionHost, RuleWrapper):
     Args:
         env: A Gymnasium env, or one with the old Gym API such as MineRL's.
         model: A model, a saved file, or a name: "auto", "sparse", "milestone", "hopfield",
-            "additive" or "lstm".
+            "picture", "alignment", "additive" or "lstm".
         learn: Refit the model on finished episodes. The object passed in is never changed.
         preserve_return: Pay on an episode's last step whatever is left of its return.
         max_episodes: How many episodes the learner remembers.
         seed: Seeds a model that is given by name, and torch while a user's model is fitted.
             None draws a new seed.
+        demonstrations: Episodes to start from; a few successes will do. They guide the agent from
+            its first step until its own episodes take over, and are part of every refit.
 
     Example:
         >>> import gymnasium as gym, rudder_gym as rg
@@ -40,6 +43,7 @@ class RewardRedistribution(RedistributionHost, RuleWrapper):
         preserve_return: bool = True,
         max_episodes: int = 512,
         seed: int | None = 0,
+        demonstrations: Iterable[Episode] | None = None,
     ) -> None:
         options = self._record(
             model=model,
@@ -47,6 +51,7 @@ class RewardRedistribution(RedistributionHost, RuleWrapper):
             preserve_return=preserve_return,
             max_episodes=max_episodes,
             seed=seed,
+            demonstrations=demonstrations,
         )
         env = from_gym(env)
         rule = Redistribution(env.observation_space, env.action_space, **options)
