@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rudder_gym.models.hopfield.paper import KeyNetwork
+from rudder_gym.models.hopfield.keys import KeyNetwork
 
 
 def reset_max_patterns(network: KeyNetwork, features: Tensor) -> Tensor:
@@ -22,13 +22,11 @@ def reset_max_patterns(network: KeyNetwork, features: Tensor) -> Tensor:
 
 def dense_loss(network: KeyNetwork, features: Tensor, returns: Tensor, queried: int) -> Tensor:
     """The squared error of the first `queried` episodes' returns, retrieved from the others."""
-    mapped = network.mapping(reset_max_patterns(network, features))
-    keys = torch.nn.functional.layer_norm(mapped, mapped.shape[-1:])
+    patterns = reset_max_patterns(network, features)
+    keys = network.mapping(torch.nn.functional.layer_norm(patterns, patterns.shape[-1:]))
     targets = returns[:, None].expand(-1, features.shape[1])
     queries, stored = keys[:queried].flatten(0, 1), keys[queried:].flatten(0, 1)
-    beta = 8 / math.sqrt(keys.shape[-1])
-    # The second term is the same for every key, but for layer norm's epsilon.
-    weights = torch.addmm(-beta / 2 * stored.square().sum(dim=1), beta * queries, stored.T).softmax(
-        1
-    )
+    beta = 8 / math.sqrt(patterns.shape[-1])
+    logits = torch.addmm(-beta / 2 * stored.square().sum(dim=1), beta * queries, stored.T)
+    weights = logits.softmax(dim=1)
     return (weights @ targets[queried:].flatten() - targets[:queried].flatten()).square().mean()

@@ -6,9 +6,10 @@ import torch
 
 from benchmarks.dense_reference import dense_loss, reset_max_patterns
 from rudder_gym.models.hopfield import retrieval
+from rudder_gym.models.hopfield.keys import KeyNetwork
 from rudder_gym.models.hopfield.memory import Memory
 from rudder_gym.models.hopfield.model import PRESETS
-from rudder_gym.models.hopfield.paper import KeyNetwork, Trainer
+from rudder_gym.models.hopfield.paper import Trainer
 from rudder_gym.models.hopfield.values import Steps
 from rudder_gym.models.predictor import EncodedEpisode
 

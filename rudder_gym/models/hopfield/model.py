@@ -9,8 +9,9 @@ from rudder_gym.episodes import Episode
 from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.history import HISTORIES
 from rudder_gym.models.hopfield.default import MEMORY, MilestonePredictor, fit_default
+from rudder_gym.models.hopfield.keys import MAPPINGS
 from rudder_gym.models.hopfield.memory import Source
-from rudder_gym.models.hopfield.paper import MAPPINGS, PaperPredictor, Protocol, Trainer
+from rudder_gym.models.hopfield.paper import PaperPredictor, Protocol, Trainer
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
 
 MILESTONES = "milestones"
@@ -25,10 +26,14 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "quick": Preset(Protocol(150, 0.03, None, pieces=24, queries=192, stored=768), "weights", 4096),
-    "paper": Preset(Protocol(10_000, 1e-3, query_episodes=4), "linear", None),
+    "quick": Preset(
+        Protocol(150, 0.03, 0.003, None, pieces=24, queries=192, stored=768), "weights", 4096
+    ),
+    "paper": Preset(Protocol(10_000, 0.01, 1e-3, query_episodes=4, patience=1000), "linear", None),
     "minerl": Preset(
-        Protocol(100, 1e-3, 8, pieces=32, queries=2048, stored=8192, deltas=True), "mlp", 4096
+        Protocol(100, 1e-3, 1e-4, 8, pieces=16, queries=512, stored=2048, deltas=True),
+        "mlp",
+        4096,
     ),
 }
 

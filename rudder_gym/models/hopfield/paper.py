@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rudder_gym.models.history import History, signed_columns
+from rudder_gym.models.history import signed_columns
+from rudder_gym.models.hopfield.keys import KeyNetwork
 from rudder_gym.models.hopfield.memory import Memory, Source
 from rudder_gym.models.hopfield.retrieval import retrieval_error, retrieve
 from rudder_gym.models.predictor import EncodedEpisode, Predictor, StepBatch
@@ -22,14 +24,12 @@ from rudder_gym.models.recurrent import (
 )
 from rudder_gym.progress import progress
 
-MAPPINGS = ("none", "weights", "linear", "mlp")
 PIECE_STEPS = 512
 """Longer episodes are trained in pieces, and gradients stop at a piece's start."""
 
-_LINEAR_SIZE, _MLP_SIZE = 16, 128
-_BETA = 8.0  # divided by the root of the key's length
-_MAPPING_RATE = 0.003  # the layers of a mapping bear less than gates and weights do
 _REFRESH_UPDATES = 34
+_POOLED_STEPS = 2**15
+_CHECK_UPDATES, _HELD_OUT_SHARE, _LEAST_TO_HOLD_OUT = 50, 4, 8
 _BLOCK_NUMBERS = 2**18  # features at a time: larger temporaries leave the processor's cache
 
 
@@ -37,58 +37,29 @@ class Protocol(NamedTuple):
     """How much is trained, and on what. None means no limit.
 
     Attributes:
-        updates: Adam updates.
-        learning_rate: Adam's.
+        updates: Adam updates, at most.
+        learning_rate: Adam's, for gates and for the weights of features.
+        mapping_rate: Adam's for the layers of a mapping, which bear less.
         query_episodes: Episodes that are taken out of the memory and queried. With None, the
             stored pieces are queried too, each ignoring its own episode.
-        pieces: The most pieces on each side of an update.
+        pieces: The most pieces that an update runs through the history.
         queries: The most state patterns in an update.
-        stored: The most stored patterns in an update.
+        stored: The most stored patterns in an update. With `query_episodes`, they come from all
+            the other episodes, as the history last read those.
         deltas: Whether the observation's change is a feature.
+        patience: Hold a quarter of the episodes out of training, stop when their error has not
+            fallen for this many updates, and keep the weights that had the least.
     """
 
     updates: int
     learning_rate: float
+    mapping_rate: float
     query_episodes: int | None
     pieces: int | None = None
     queries: int | None = None
     stored: int | None = None
     deltas: bool = False
-
-
-class KeyNetwork(nn.Module):
-    """From step features to keys, whose squared distance is the negative logit."""
-
-    def __init__(self, history: str, mapping: str, width: int, signed: np.ndarray) -> None:
-        super().__init__()
-        self.arguments = [history, mapping, width, signed]
-        self.history = History(history, width, signed)
-        self.state_size, size = self.history.state_size, self.history.pattern_size
-        self.log_weights = nn.Parameter(torch.zeros(size)) if mapping == "weights" else None
-        self.mapping: nn.Module = nn.Identity()
-        if mapping == "linear":
-            self.mapping = nn.Linear(size, _LINEAR_SIZE)
-        elif mapping == "mlp":
-            hidden = [
-                nn.Linear(size, _MLP_SIZE),
-                nn.ReLU(),
-                nn.Linear(_MLP_SIZE, _MLP_SIZE),
-                nn.ReLU(),
-            ]
-            self.mapping = nn.Sequential(*hidden, nn.Linear(_MLP_SIZE, _MLP_SIZE))
-
-    def keys(self, patterns: Tensor) -> Tensor:
-        """Map patterns (..., P) to keys."""
-        if self.log_weights is not None:
-            return patterns * self.log_weights.exp()
-        mapped = self.mapping(patterns)
-        # Between layer-normalised vectors, beta times the dot product is a squared distance.
-        half_beta = _BETA / math.sqrt(mapped.shape[-1]) / 2
-        return nn.functional.layer_norm(mapped, mapped.shape[-1:]) * math.sqrt(half_beta)
-
-    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        patterns, state = self.history(features, state)
-        return self.keys(patterns), state
+    patience: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,28 +120,54 @@ class Trainer:
         for first, episode in zip(firsts * size, episodes, strict=True):
             rows[first : first + len(episode)] = episode_features(episode, protocol.deltas)
         self._targets = standardised_returns(episodes)[0].astype(np.float32)
-        self.network = KeyNetwork(history, mapping, width, signed_columns([rows])).to(device)
+        self.network = KeyNetwork.untrained(history, mapping, width, signed_columns([rows]))
+        self.network.to(device)
         self._states = torch.zeros(counts.sum(), self.network.state_size, device=device)
+        self._is_held_out = np.zeros(len(episodes), bool)
+        if protocol.patience and len(episodes) >= _LEAST_TO_HOLD_OUT:
+            self._is_held_out[np.argsort(self._targets, kind="stable")[1::_HELD_OUT_SHARE]] = True
+        self._pool: tuple[Tensor, np.ndarray] | None = None
+        if mapping == "mlp":
+            self.network.whiten(self._sampled_patterns()[0], episodes[0].observations.shape[1])
 
     def fit(self, limit: int | None) -> PaperPredictor:
         """Train, and store every step in a memory of at most `limit` patterns."""
         if list(self.network.parameters()):
-            optimizer = self._optimizer()
-            for update in progress(range(self._protocol.updates), "fitting Hopfield-RUDDER"):
-                if update % _REFRESH_UPDATES == 0 and self._ranks.any():
-                    self._sweep()
-                optimizer.zero_grad()
-                self.loss(*self._draw_pieces()).backward()
-                optimizer.step()
-        keys = self._sweep()
+            self._train()
+        keys = self._sweep(self.network.keys)
         del self._features  # gigabytes, at MineRL's size
         returns = np.repeat([episode.total_reward for episode in self._episodes], self._lengths)
         width = self._episodes[0].observations.shape[1]
         frozen = FrozenNetwork(self.network, width, self._protocol.deltas)
         return PaperPredictor(frozen, Memory.build(keys, returns, self._lengths, limit))
 
+    def _train(self) -> None:
+        protocol, optimizer = self._protocol, self._optimizer()
+        is_pooled = bool(protocol.query_episodes and protocol.stored)
+        checked = [np.flatnonzero(self._is_held_out[self._owners] == out) for out in (True, False)]
+        least_error, best_update, best_weights = math.inf, 0, None
+        for update in progress(range(protocol.updates), "fitting Hopfield-RUDDER"):
+            if update % _REFRESH_UPDATES == 0 and (is_pooled or self._ranks.any()):
+                sampled = self._sampled_patterns()  # which updates the pieces' first states too
+                self._pool = sampled if is_pooled else None
+            optimizer.zero_grad()
+            self.loss(*self._draw_pieces()).backward()
+            optimizer.step()
+            if checked[0].size and (update + 1) % _CHECK_UPDATES == 0:
+                with torch.no_grad():
+                    error = float(self.loss(*checked))
+                if error < least_error:
+                    least_error, best_update = error, update
+                    best_weights = copy.deepcopy(self.network.state_dict())
+                elif update - best_update >= (protocol.patience or 0):
+                    break
+        if best_weights is not None:
+            self.network.load_state_dict(best_weights)
+
     def loss(self, asked: np.ndarray, stored: np.ndarray) -> Tensor:
         """The squared error of the standardised returns of pieces `asked`, read from `stored`."""
+        if self._pool is not None:
+            return self._loss_from_pool(asked, stored, *self._pool)
         shared = asked is stored
         pieces = asked if shared else np.concatenate([asked, stored])
         rows = np.flatnonzero(self._is_real[pieces])
@@ -187,6 +184,24 @@ class Trainer:
             return retrieval_error(queries, keys, values, wanted)
         left_out = self._tensor(owners).split(sizes)
         return (retrieve(queries, keys, values, *left_out) - wanted).square().mean()
+
+    def _loss_from_pool(
+        self, asked: np.ndarray, stored: np.ndarray, pool: Tensor, owners: np.ndarray
+    ) -> Tensor:
+        rows = _sample(np.flatnonzero(self._is_real[asked]), self._protocol.queries)
+        others = np.flatnonzero(np.isin(owners, self._owners[stored]))
+        kept = _sample(others if others.size else np.arange(len(pool)), self._protocol.stored)
+        queries, keys = map(self.network.keys, (self._patterns(asked, rows), pool[kept]))
+        wanted = self._targets[self._owners[asked][rows // self._is_real.shape[1]]]
+        return retrieval_error(
+            queries, keys, *map(self._tensor, (self._targets[owners[kept]], wanted))
+        )
+
+    def _sampled_patterns(self) -> tuple[Tensor, np.ndarray]:
+        """Evenly spaced patterns of all episodes, and the episode of each."""
+        stride = 1 + self._lengths.sum() // _POOLED_STEPS
+        owners = np.repeat(np.arange(len(self._lengths)), self._lengths)
+        return self._tensor(self._sweep(lambda patterns: patterns, stride)), owners[::stride]
 
     def _patterns(self, pieces: np.ndarray, rows: np.ndarray) -> Tensor:
         """The patterns at `rows` of the steps of `pieces`, computed a few pieces at a time."""
@@ -207,7 +222,7 @@ class Trainer:
         rate, mapping = self._protocol.learning_rate, set(self.network.mapping.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.network.parameters() if p not in mapping], "lr": rate},
-            {"params": list(self.network.mapping.parameters()), "lr": min(rate, _MAPPING_RATE)},
+            {"params": list(self.network.mapping.parameters()), "lr": self._protocol.mapping_rate},
         ]
         return torch.optim.Adam(groups, fused=True)
 
@@ -216,29 +231,31 @@ class Trainer:
         if count is None:
             pieces = _sample(np.arange(len(self._owners)), most)
             return pieces, pieces
-        episodes = len(self._episodes)
-        asked = np.isin(self._owners, _sample(np.arange(episodes), min(count, episodes // 2)))
-        return _sample(np.flatnonzero(asked), most), _sample(np.flatnonzero(~asked), most)
+        trained = np.flatnonzero(~self._is_held_out)
+        asked = np.isin(self._owners, _sample(trained, min(count, len(trained) // 2)))
+        stored = ~asked & ~self._is_held_out[self._owners]
+        return _sample(np.flatnonzero(asked), most), np.flatnonzero(stored)
 
     @torch.no_grad()
-    def _sweep(self) -> np.ndarray:
-        """Run every episode through: update each piece's first state, and return all keys."""
+    def _sweep(self, read: Callable[[Tensor], Tensor], stride: int = 1) -> np.ndarray:
+        """Update each piece's first state, and `read` the pattern of every `stride`th step."""
         sizes = self._is_real.sum(axis=1)
-        starts, keys = np.cumsum(sizes) - sizes, np.empty((0, 0), np.float32)
+        starts, outputs = np.cumsum(sizes) - sizes, np.empty((0, 0), np.float32)
         for rank in range(self._ranks.max() + 1):
             ranked = np.flatnonzero(self._ranks == rank)
             for pieces in np.split(ranked, range(self._block, len(ranked), self._block)):
-                found, states = self.network(
+                patterns, states = self.network.history(
                     self._tensor(self._features[pieces]), self._states[pieces]
                 )
-                if not keys.size:
-                    keys = np.empty((sizes.sum(), found.shape[2]), np.float32)
-                real = self._is_real[pieces]
-                rows = starts[pieces, None] + np.arange(real.shape[1])
-                keys[rows[real]] = found.cpu().numpy()[real]
+                rows = starts[pieces, None] + np.arange(self._is_real.shape[1])
+                is_read = self._is_real[pieces] & (rows % stride == 0)
+                found = read(patterns[self._tensor(is_read)]).cpu().numpy()
+                if not outputs.size:
+                    outputs = np.empty((-(-sizes.sum() // stride), found.shape[1]), np.float32)
+                outputs[rows[is_read] // stride] = found
                 continued = np.flatnonzero(np.append(self._ranks, 0)[pieces + 1])
                 self._states[pieces[continued] + 1] = states[continued]
-        return keys
+        return outputs
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
