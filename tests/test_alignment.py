@@ -135,13 +135,19 @@ def test_levels_of_a_smooth_feature_are_steps_and_noise_is_not():
     assert "observation[1]" not in text
 
 
-def test_time_costs_only_where_giving_up_cannot_save_it():
+def test_time_has_a_fixed_cost_only_where_giving_up_cannot_save_it():
     good = [told([(0, 0), (1, 0), (1, 1)], seed) for seed in range(4)]
     timed_out, gave_up = (episode([(0, 0)] * (steps + 1), prize=0) for steps in (50, 5))
-    for failures, cost in (([timed_out] * 4, 1 / 50), ([timed_out] * 3 + [gave_up], 0)):
-        model = rg.AlignmentModel().fit(stories(good + failures))
-        np.testing.assert_allclose(credit(model, [(0, 0)] * 9), -cost)
-        assert model.predict(episode([(0, 0)] * 500, prize=0)).min() >= -1
+    late = episode([(0, 0)] * 45, prize=1e-9)
+    model = rg.AlignmentModel().fit(stories([*good, timed_out, timed_out, late]))
+    np.testing.assert_allclose(credit(model, [(0, 0)] * 9), -1 / 50)
+    assert model.predict(episode([(0, 0)] * 500, prize=0)).min() >= -1
+
+    model = rg.AlignmentModel().fit(stories([*good, timed_out, timed_out, gave_up]))
+    assert not credit(model, [(0, 0)] * 9).any()
+    waits = np.arange(30) / np.mean(list(map(len, good)))
+    advances = np.cumsum(credit(model, [(0, 0), *[(1, 0)] * 30, (1, 1)]))
+    np.testing.assert_allclose(3 * advances, [*np.exp(-waits), 2])
 
 
 def test_rewards_that_come_on_time_stay_and_the_prize_is_not_paid_twice():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,24 +17,53 @@ from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, Ste
 from rudder_gym.models.successes import successes, worth_of_success
 
 
+class Haste(NamedTuple):
+    """How credit sinks with time, so that standing still is worse than trying.
+
+    Attributes:
+        cost: The share of a success's worth that is lost evenly over the `time_limit`.
+        time_limit: In steps.
+        fading: The rate, for each step since the latest progress, at which the advance fades.
+    """
+
+    cost: float = 0.0
+    time_limit: int = 1
+    fading: float = 0.0
+
+    @classmethod
+    def of(cls, episodes: Episodes, is_success: np.ndarray) -> Haste:
+        """For the task of `episodes`. Only failures can show what is safe."""
+        if np.count_nonzero(~is_success) < 2:
+            return cls()
+        lengths, last = np.array([(len(e), e.rewards[-1]) for e in episodes]).T
+        longest = int(lengths.max())
+        timed_out = ~is_success & (lengths == longest)
+        # A slow success may count as a failure, but it ends with more than a time-out does.
+        gave_up = ~is_success & ~timed_out & (last <= last[timed_out].max(initial=-np.inf))
+        if timed_out.sum() < 2 or gave_up.any():  # a fixed cost would reward giving up
+            return cls(fading=1 / lengths[is_success].mean())
+        # Where all last equally long, the cost serves only to keep the last step's remainder small.
+        return cls(1.0 if lengths.min() < longest else 0.5, longest)
+
+
 @dataclass(frozen=True, eq=False)
 class ProgressPredictor(Predictor):
     """The rewards so far, plus an advance on the prize for each stage that is reached.
 
-    A state is [steps taken, rewards so far, prizes so far, each stage's score, which stages count].
+    A state is [steps taken, rewards so far, prizes so far, the step of the latest progress, each
+    stage's score, the scores that count].
     A score is the number of stages in the best alignment that ends in that stage. It never falls,
     so no stage pays twice; but it does not count while a condition that it needs is undone.
 
     Attributes:
         strategy: The stages.
         worth: What a success earns beyond a failure, in reward units.
-        sinking: The share of `worth` that time costs, up to `time_limit` steps.
+        haste: What time costs.
     """
 
     strategy: Strategy
     worth: float
-    sinking: float
-    time_limit: int
+    haste: Haste
     reads_next_observation = True
 
     @property
@@ -43,39 +72,44 @@ class ProgressPredictor(Predictor):
         return self.worth / (len(self.strategy.recurs) + 1)
 
     def start(self) -> np.ndarray:
-        return np.zeros(3 + 2 * len(self.strategy.recurs))
+        return np.zeros(4 + 2 * len(self.strategy.recurs))
 
     def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
         holds = self.strategy.conditions(steps.observations, steps.next_observations)
-        after, middle = states.copy(), 3 + holds.shape[1]
-        after[:, 3:middle], after[:, middle:] = self._aligned(
-            states[:, 3:middle], states[:, middle:], holds
-        )
-        taken, paid, prizes = after.T[:3]
+        after, middle = states.copy(), 4 + holds.shape[1]
+        before = states[:, 4:middle]
+        scores, counted = self._aligned(before, states[:, middle:], holds)
+        after[:, 4:middle], after[:, middle:] = scores, counted
+        taken, paid, prizes, latest = after.T[:4]
         taken += 1
         paid += steps.rewards
         prizes += steps.rewards >= self.worth / 2
-        return after, self._credit(taken, paid, prizes, after[:, middle:].max(axis=1))
+        np.copyto(latest, taken, where=scores.max(axis=1) > before.max(axis=1))
+        return after, self._credit(taken, paid, prizes, latest, counted.max(axis=1))
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
         holds = self.strategy.conditions.along(episode.observations)[1:]
         scores = counted = np.zeros(holds[:1].shape)
-        progress, is_settled = np.zeros(len(episode)), False
+        levels, is_settled = np.zeros((len(episode), 2)), False
         is_new = np.append(True, np.diff(holds, axis=0).any(axis=1))
         for t in range(len(episode)):
             if is_new[t] or not is_settled:
                 before = counted
                 scores, counted = self._aligned(scores, counted, holds[t : t + 1])
-                is_settled, reached = np.array_equal(before, counted), counted.max()
-            progress[t] = reached
-        taken, prizes = np.arange(1, len(episode) + 1), episode.rewards >= self.worth / 2
-        return self._credit(taken, np.cumsum(episode.rewards), np.cumsum(prizes), progress)
+                is_settled, reached = np.array_equal(before, counted), (scores.max(), counted.max())
+            levels[t] = reached
+        (best, progress), taken = levels.T, np.arange(1, len(episode) + 1)
+        latest = np.maximum.accumulate(taken * (np.diff(best, prepend=0) > 0))
+        paid, prizes = np.cumsum([episode.rewards, episode.rewards >= self.worth / 2], axis=1)
+        return self._credit(taken, paid, prizes, latest, progress)
 
-    def _credit(
-        self, taken: np.ndarray, paid: np.ndarray, prizes: np.ndarray, progress: np.ndarray
-    ) -> np.ndarray:
-        spent = self.sinking * np.minimum(taken / self.time_limit, 1)
-        return paid + (prizes == 0) * (self.share * progress - self.worth * spent)
+    def _credit(self, *tallies: np.ndarray) -> np.ndarray:
+        taken, paid, prizes, latest, progress = tallies
+        cost, time_limit, fading = self.haste
+        advance = self.share * progress * np.exp(fading * (latest - taken))
+        return paid + (prizes == 0) * (
+            advance - self.worth * cost * np.minimum(taken / time_limit, 1)
+        )
 
     def _aligned(
         self, scores: np.ndarray, counted: np.ndarray, holds: np.ndarray
@@ -94,8 +128,10 @@ class ProgressPredictor(Predictor):
         lines = [f"Each step of the strategy earns {self.share:.3g}, and the rest comes last:"]
         for index, name in enumerate(conditions.names(encoders.observation)):
             lines.append(f"{index + 1:3}. {name}" + ", kept" * int(needed_until[index] > index))
-        if cost := self.worth * self.sinking / self.time_limit:
+        if cost := self.worth * self.haste.cost / self.haste.time_limit:
             lines.append(f"Each step of the env costs {cost:.3g} until then.")
+        if self.haste.fading:
+            lines.append(f"Without progress, credit fades by {self.haste.fading:.1%} a step.")
         return lines
 
     def to_state(self) -> dict[str, Any]:
@@ -103,13 +139,15 @@ class ProgressPredictor(Predictor):
         return {
             "conditions": asdict(conditions),
             "order": order,
-            "scale": [self.worth, self.sinking, self.time_limit],
+            "worth": self.worth,
+            "haste": self.haste,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> ProgressPredictor:
         """The inverse of `to_state`."""
-        return cls(Strategy(Conditions(**state["conditions"]), *state["order"]), *state["scale"])
+        strategy = Strategy(Conditions(**state["conditions"]), *state["order"])
+        return cls(strategy, state["worth"], Haste(*state["haste"]))
 
 
 class AlignmentModel(BuiltInModel):
@@ -150,7 +188,7 @@ class AlignmentModel(BuiltInModel):
         strategy = align(proposals(good, bad, encoders.observation), good, bad)
         if worth <= 0 or not len(strategy.conditions):
             return None, 0.0
-        predictor = ProgressPredictor(strategy, worth, *_cost_of_time(episodes, is_success))
+        predictor = ProgressPredictor(strategy, worth, Haste.of(episodes, is_success))
         # Its credit is bounded as it is, and rewards that come on time must not be clipped.
         return Fit(encoders, predictor, Bound(np.inf, 1), Dynamics.fit(encoded)), 1.0
 
@@ -159,16 +197,3 @@ class AlignmentModel(BuiltInModel):
 
     def _load_fit(self, state: dict[str, Any]) -> Fit:
         return Fit.from_state(state, self.features, ProgressPredictor.from_state)
-
-
-def _cost_of_time(episodes: Episodes, is_success: np.ndarray) -> tuple[float, int]:
-    """The share of a success's worth by which credit sinks, and over how many steps.
-
-    It keeps the last step's remainder small, and makes standing still worse than trying. It would
-    reward giving up, so there is none unless every failure ran out of time.
-    """
-    lengths = np.array([len(episode) for episode in episodes])
-    failed, longest = lengths[~is_success], int(lengths.max())
-    if len(failed) < 2 or failed.min() < longest:
-        return 0.0, longest
-    return 1.0 if lengths.min() < longest else 0.5, longest
