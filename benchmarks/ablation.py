@@ -84,7 +84,7 @@ def _room_accuracy(shows_key: bool, size: int, seed: int) -> float:
 
 
 def _milestone_credit(seed: int) -> float:
-    row = demonstrations.score("synthetic-minerl", "default", False, seed - _SEED)
+    row = demonstrations.score("synthetic-minerl", "milestone", False, seed - _SEED)
     return 1000 * row["milestone_credit"]
 
 

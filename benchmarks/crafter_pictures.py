@@ -10,11 +10,15 @@ import numpy as np
 
 import rudder_gym as rg
 from benchmarks.crafter_player import recording
-from benchmarks.demonstrations import CRAFTER_MILESTONES, TRAINING_EPISODES, shuffled_returns
+from benchmarks.demonstrations import (
+    CRAFTER_MILESTONES,
+    TRAINING_EPISODES,
+    shuffled_returns,
+    windows,
+)
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, publish, select
 from rudder_gym.datasets import load_crafter
-from rudder_gym.evaluation.credit import step_credit
 from rudder_gym.models.catalog import model_class
 
 _NO_CREDIT = 1e-9
@@ -26,13 +30,12 @@ def measure(model: rg.ReturnModel, episodes: Sequence[rg.Episode]) -> Row:
     found: dict[str, list[float]] = {name: [] for name in CRAFTER_MILESTONES}
     elsewhere = []
     for episode in episodes:
-        credit = step_credit(model, episode)
-        windows, is_other = credit[:-1] + credit[1:], np.ones(len(credit) - 1, bool)
-        for name, step in episode.extras["achievements"].items():
-            if name in found and 0 < step < len(windows):
-                found[name].append(windows[step])
-                is_other[step - 1 : step + 2] = False
-        elsewhere.append(np.abs(windows[is_other]))
+        reached = {n: step for n, step in episode.extras["achievements"].items() if n in found}
+        credit, is_clear = windows(model, episode, reached.values())
+        for name, step in reached.items():
+            if 0 < step < len(credit):
+                found[name].append(credit[step])
+        elsewhere.append(np.abs(credit[is_clear]))
     at_milestones, other = np.concatenate(list(found.values())), np.concatenate(elsewhere).mean()
     means = {name: np.mean(credits) for name, credits in found.items()}
     if other < _NO_CREDIT:

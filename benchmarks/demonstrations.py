@@ -4,8 +4,8 @@ python -m benchmarks.demonstrations
 """
 
 import argparse
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterable, Sequence
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from benchmarks import synthetic_minerl
 from benchmarks.credit import withheld
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
+from rudder_gym import trees
 from rudder_gym.datasets import load_crafter, load_minerl
 from rudder_gym.datasets.minerl import load_plain_twin
 from rudder_gym.evaluation.credit import step_credit
@@ -29,7 +30,8 @@ CRAFTER_MILESTONES = (
     "make_stone_pickaxe",
 )
 SOURCES = ("crafter", "synthetic-minerl")
-MODELS: dict[str, dict[str, Any]] = {"default": {}, "minerl preset": {"preset": "minerl"}}
+FROM_SUCCESSES = "10 successes"
+MODELS: dict[str, dict[str, Any]] = {"milestone": {}, "minerl preset": {"preset": "minerl"}}
 
 
 def load(source: str, seed: int) -> tuple[rg.Episodes, list[list[int]]]:
@@ -50,28 +52,79 @@ def shuffled_returns(episodes: rg.Episodes, seed: int) -> rg.Episodes:
     return episodes.replaced(map(withheld, episodes, returns))
 
 
+def unrelated_returns(episodes: rg.Episodes, milestones: list[list[int]], seed: int) -> rg.Episodes:
+    """The same play, where of each two runs that got equally far, one succeeds at random.
+
+    Freely shuffled returns go with progress by chance, and a ratio does not show how weakly.
+    """
+    rng = np.random.default_rng(seed)
+    ranked = np.lexsort((list(map(len, episodes)), list(map(len, milestones))))
+    returns = np.zeros(len(episodes))
+    for pair in ranked.reshape(-1, 2):
+        returns[rng.choice(pair)] = 1
+    return episodes.replaced(map(withheld, episodes, returns))
+
+
+def shuffled_features(episodes: rg.Episodes, seed: int) -> rg.Episodes:
+    """Runs that each have their features in another order, so that they share events by chance."""
+    rng = np.random.default_rng(seed)
+
+    def shuffled(episode: rg.Episode) -> rg.Episode:
+        columns = iter(rng.permutation(_as_matrix(episode).T))
+        seen = trees.map_leaves(
+            lambda v: np.transpose(list(islice(columns, v[0].size))).reshape(v.shape),
+            episode.observations,
+        )
+        return rg.Episode(seen, episode.actions, episode.rewards)
+
+    return episodes.replaced(map(shuffled, episodes))
+
+
+def _as_matrix(episode: rg.Episode) -> np.ndarray:
+    return np.column_stack([values for _, values in trees.leaves(episode.observations)])
+
+
+def windows(model: Any, episode: rg.Episode, steps: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The credit of each step with the next, (T-1,), and which pairs are clear of `steps`."""
+    credit = step_credit(model, episode)
+    is_clear = np.ones(len(credit) - 1, bool)
+    for step in steps:
+        if 0 < step < len(is_clear):
+            is_clear[step - 1 : step + 2] = False
+    return credit[:-1] + credit[1:], is_clear
+
+
 def measure(model: Any, episodes: Sequence[rg.Episode], milestones: list[list[int]]) -> Row:
-    """Compare a milestone's credit (its step and the next) with that of the other steps."""
-    at_milestones, elsewhere = [], []
+    """The mean credit of two steps at a milestone, against its mean size in any other two."""
+    at_milestones, elsewhere, at_changes = [], [], []
     for episode, steps in zip(episodes, milestones, strict=True):
-        credit = step_credit(model, episode)
-        inner = [step for step in steps if 0 < step < len(episode) - 1]
-        at_milestones += [credit[step : step + 2].sum() for step in inner]
-        elsewhere.append(np.delete(credit, [0, -1, *inner, *(step + 1 for step in inner)]))
-    other = np.abs(np.concatenate(elsewhere)).mean()
+        credit, is_clear = windows(model, episode, steps)
+        at_milestones += [credit[step] for step in steps if 0 < step < len(credit)]
+        is_change = np.diff(_as_matrix(episode)[:-1], axis=0).any(axis=1)
+        elsewhere.append(credit[is_clear])
+        at_changes.append(credit[is_clear & is_change])
+    mean = np.mean(at_milestones)
+    other, changed = (np.abs(np.concatenate(each)).mean() for each in (elsewhere, at_changes))
     return {
-        "milestone_credit": np.mean(at_milestones),
+        "milestone_credit": mean,
         "other_credit": other,
-        "ratio": np.mean(at_milestones) / other,
+        "ratio": mean and mean / other,
+        "ratio_to_changes": mean and mean / changed,
     }
 
 
-def score(source: str, model: str, shuffled: bool, seed: int) -> Row:
-    """Fit on 120 episodes, and measure on the other 40."""
+def score(source: str, model: str, is_control: bool, seed: int) -> Row:
+    """Fit on 120 episodes, or on the first 10 successes among them, and measure on the other 40."""
     episodes, milestones = load(source, seed)
     train = episodes[:TRAINING_EPISODES]
-    fitted = rg.HopfieldModel(seed=seed, **MODELS[model])
-    fitted.fit(shuffled_returns(train, seed) if shuffled else train)
+    fitted: rg.ReturnModel
+    if model == FROM_SUCCESSES:
+        fitted, train = rg.AutoModel(), train.subset(train.returns > 0)[:10]
+        control = shuffled_features(train, seed)
+    else:
+        fitted = rg.HopfieldModel(seed=seed, **MODELS[model])
+        control = unrelated_returns(train, milestones[:TRAINING_EPISODES], seed)
+    fitted.fit(control if is_control else train)
     held_out = measure(fitted, episodes[TRAINING_EPISODES:], milestones[TRAINING_EPISODES:])
     return {"success_rate": episodes.returns.mean(), **held_out}
 
@@ -82,22 +135,24 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parse_options(parser, arguments, "demonstrations")
     for source, seed in product(SOURCES, options.seeds):  # recorded once, before workers race to
         load(source, seed)
-    arms = [("default", False), ("minerl preset", False), ("default", True)]
-    cells = [
-        {"source": source, "model": model, "shuffled": shuffled, "seed": seed}
-        for source, (model, shuffled), seed in product(SOURCES, arms, options.seeds)
+    arms = [
+        {"source": source, "model": model, "is_control": is_control}
+        for source, model, is_control in product(SOURCES, [FROM_SUCCESSES, *MODELS], (False, True))
     ]
+    cells = [{**arm, "seed": seed} for arm in arms for seed in options.seeds]
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
     write_csv(options.output / "demonstrations.csv", rows)
     table = []
-    for source, (model, shuffled) in product(SOURCES, arms):
-        chosen = select(rows, source=source, model=model, shuffled=shuffled)
-        figures = [
+    for arm in arms:
+        chosen = select(rows, **arm)
+        credit, changes = (
             mean_and_spread([row[name] for row in chosen], digits)
-            for name, digits in (("milestone_credit", 4), ("other_credit", 5), ("ratio", 1))
-        ]
-        table.append([source, model + ", shuffled returns" * shuffled, *figures])
-    header = ["Source", "Model", "Credit at a milestone", "Mean absolute elsewhere", "Ratio"]
+            for name, digits in (("milestone_credit", 3), ("ratio_to_changes", 1))
+        )
+        ratios = ", ".join(f"{row['ratio']:.1f}" for row in chosen)
+        name = "its control" if arm["is_control"] else arm["model"]
+        table.append([arm["source"], name, credit, ratios, changes])
+    header = ["Source", "Model", "Credit at a milestone", "Ratio in each", "Ratio to other changes"]
     publish(options.output / "demonstrations.md", markdown_table(header, table))
     example = load(SOURCES[1], options.seeds[0])[0]
     _draw_example(example, synthetic_minerl.recording(options.seeds[0]), options.output)

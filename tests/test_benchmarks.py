@@ -84,13 +84,21 @@ def test_summaries_of_runs():
     assert agents.share_of_gain(low + 3, low, low + 4) == "0.75 [0.75, 0.75]"
 
 
-def test_the_milestone_measure_leaves_out_the_ends():
+def test_the_milestone_measure_compares_equal_windows_and_leaves_out_the_ends():
     class Given(rg.AdditiveModel):
         def predict(self, episode):
-            return np.cumsum([9, 0.1, 1, 2, -0.3, 9])
+            return np.cumsum([9, 0.1, 0, 1, 2, 0, -0.3, 0, 9])
 
-    episode = rg.Episode(np.zeros(7), np.zeros(6), np.zeros(6))
-    assert demonstrations.measure(Given(), [episode], [[2]])["ratio"] == pytest.approx(15)
+    episode = rg.Episode(np.arange(10) > 6, np.zeros(9), np.zeros(9))
+    found = demonstrations.measure(Given(), [episode], [[3]])
+    # The pairs that are clear of the milestone have 0.1, 0.1, -0.3, -0.3 and 0.
+    assert (found["ratio"], found["ratio_to_changes"]) == pytest.approx((3 / 0.16, 3 / 0.3))
+
+
+def test_the_controls_returns_say_nothing_of_how_far_a_run_got(episodes):
+    milestones = [[0] * (index // 6) for index in range(48)]
+    returns = demonstrations.unrelated_returns(episodes, milestones, seed=0).returns
+    assert returns.reshape(8, 6).sum(axis=1).tolist() == [3] * 8
 
 
 @pytest.mark.parametrize("name", ["door-key-ppo", "catch-ppo", "walker-ppo"])

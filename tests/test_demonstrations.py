@@ -122,10 +122,10 @@ def test_a_strategy_that_is_followed_in_vain_is_dropped():
 
 
 def test_an_agent_that_has_stopped_improving_learns_from_its_own_episodes():
-    env = rg.RewardRedistribution(Levers((1, 0, 0)), demonstrations=pulling_first((1, 0, 0)))
-    rg.collect(env, 400)
+    env = rg.RewardRedistribution(Levers((1, 1, 0)), demonstrations=pulling_first((1, 0, 0)))
+    rg.collect(env, 250)
     assert env.model.choice == "alignment"
-    rg.collect(env, 400, seed=1)
+    rg.collect(env, 250, seed=1)
     assert (env.model.choice != "alignment", env.model.say) == (True, 1)
 
 

@@ -5,7 +5,7 @@ import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import rudder_gym as rg
-from examples import own_loop, own_priors, pictures, quickstart
+from examples import demonstrations, own_loop, own_priors, pictures, quickstart
 from rudder_gym.wrappers.stack import StackControls
 from tests.recordings import write_crafter
 from tests.snippets import PAGES, ROOT, shorten_training, snippets
@@ -51,6 +51,13 @@ def test_the_picture_example_names_both_fruits_and_saves_its_picture(tmp_path, m
     pictures.main()
     assert len(re.findall(r"[+-]1 \* count\(.* vanishes next to", capsys.readouterr().out)) == 2
     assert (tmp_path / "pictures.png").is_file()
+
+
+def test_the_demonstrations_example_prints_the_strategy_and_both_agents(capsys):
+    demonstrations.main(["--steps", "1"])
+    printed = capsys.readouterr().out
+    assert "observation[0] <= " in printed
+    assert printed.count("reaches the flag") == 2
 
 
 def test_the_own_model_example_earns_its_say():

@@ -1,9 +1,11 @@
 """The Hopfield model's parts, against naive references."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
+import rudder_gym as rg
 from benchmarks.dense_reference import dense_loss, reset_max_patterns
 from rudder_gym.models.hopfield import retrieval
 from rudder_gym.models.hopfield.keys import KeyNetwork
@@ -73,6 +75,44 @@ def test_a_paper_update_has_the_dense_loss_and_gradients(episodes):
     torch.testing.assert_close(*losses)
     gradients = (torch.autograd.grad(loss, list(trainer.network.parameters())) for loss in losses)
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("history", ["none", "max"])
+def test_an_untrained_linear_map_changes_no_prediction(history):
+    episodes = rg.collect(gym.make("KeyChest-POMDP-nk1-pl0-v0"), 12)
+    mapped, plain = (
+        rg.HopfieldModel(history=history, mapping=mapping, updates=0).fit(episodes[:11])
+        for mapping in ("linear", "none")
+    )
+    np.testing.assert_allclose(mapped.predict(episodes[11]), plain.predict(episodes[11]), atol=1e-5)
+
+
+def test_the_paper_preset_stops_when_held_out_episodes_get_no_better(episodes, monkeypatch):
+    protocol = PRESETS["paper"].protocol._replace(patience=100)
+    monkeypatch.setitem(PRESETS, "paper", PRESETS["paper"]._replace(protocol=protocol))
+    drawn, draw = [], Trainer._draw_pieces
+    monkeypatch.setattr(Trainer, "_draw_pieces", lambda self: drawn.append(draw(self)) or drawn[-1])
+    stopped = rg.HopfieldModel(preset="paper").fit(episodes[:8])
+    assert len(np.unique(np.concatenate([np.concatenate(each) for each in drawn]))) == 6
+    best = rg.HopfieldModel(preset="paper", updates=len(drawn) - 100).fit(episodes[:8])
+    np.testing.assert_array_equal(stopped.predict(episodes[9]), best.predict(episodes[9]))
+
+
+def test_the_minerl_preset_finds_a_faint_item_among_loud_buttons():
+    rng = np.random.default_rng(0)
+    code = rng.normal(size=(2, 16))
+
+    def run(finds):
+        step = rng.integers(10, 50)
+        state = np.column_stack([np.arange(61) > 30, 0.03 * finds * (np.arange(61) > step)])
+        rewards = np.append(np.zeros(59), finds)
+        return rg.Episode(state @ code, rng.normal(size=(60, 16)), rewards), step
+
+    space = gym.spaces.Box(-np.inf, np.inf, (16,))
+    runs = rg.Episodes([run(index % 2)[0] for index in range(24)], space, space)
+    unseen, step = run(1)
+    first = rg.top_steps(rg.HopfieldModel(preset="minerl", updates=20).fit(runs), unseen, 1)[0]
+    assert (first.step, first.credit > 0.2) == (step + 1, True)
 
 
 def test_merging_equal_patterns_changes_no_prediction():

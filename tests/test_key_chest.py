@@ -18,7 +18,10 @@ def test_all_sixteen_variants_are_registered():
     assert {"KeyChest-{}-nk{}-pl{}{}-v0".format(*v) for v in variants} == set(rg.envs.KEY_CHEST_IDS)
 
 
-@pytest.mark.parametrize("name", [*rg.envs.KEY_CHEST_IDS, "CliffGrid-v0", "Backgammon-v0"])
+@pytest.mark.parametrize(
+    "name",
+    [*rg.envs.KEY_CHEST_IDS, "CliffGrid-v0", "Backgammon-v0", "FourRooms-v0", "EightRooms-v0"],
+)
 def test_both_checkers_pass_without_warnings(name):
     env = gym.make(name)
     with warnings.catch_warnings():

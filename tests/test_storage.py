@@ -67,6 +67,20 @@ def test_released_files_of_pictures_open_whole_and_go_on_learning(folder):
     assert (wrapped.model.choice, wrapped.model.say) == ("picture", 1)
 
 
+@pytest.mark.parametrize("folder", FORMATS)
+def test_released_files_of_presets_give_the_same_predictions(folder):
+    for name, expected in json.loads((folder / "presets" / "expected.json").read_text()).items():
+        (path,) = (folder / "presets").glob(f"{name}.*")
+        np.testing.assert_allclose(rg.load_model(path).predict(EPISODE), expected, atol=1e-6)
+
+
+def test_a_released_learner_keeps_its_demonstrations_and_their_guide(env):
+    wrapped = rg.RewardRedistribution(env)
+    wrapped.load_learner(FORMATS[1] / "presets" / "guided.learner")
+    learner = wrapped.rule.learner
+    assert (len(learner.demonstrations), len(learner.guide.record)) == (4, 18)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_saving_keeps_predictions_and_say(name, episodes, tmp_path):
     model = MODELS[name](seed=3).fit(episodes[:8])

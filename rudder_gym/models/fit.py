@@ -141,7 +141,10 @@ class FitTracker(BatchedTracker):
         is_read = self.fit.predictor.reads_next_observation
         guessed = is_read and any(each is None for each in following)
         seen = observe.of_steps(observations + (following if is_read and not guessed else ()))
-        now, then, chosen = seen[:count], seen[-count:], act.of_steps(actions)
+        now, then = seen[:count], seen[-count:]
+        chosen = (
+            act.of_steps(actions) if guessed or self.fit.predictor.reads_actions else now[:, :0]
+        )
         if guessed and self.fit.dynamics:
             then = self.fit.dynamics(now, chosen)
         ends = np.array([terminated, truncated], bool)

@@ -80,8 +80,10 @@ class Predictor(ABC):
     Attributes:
         reads_next_observation: If not, trackers save the work of encoding or guessing it, and
             repeat the observation in its place.
+        reads_actions: If not, trackers may leave the action without columns.
     """
 
+    reads_actions: ClassVar[bool] = True
     reads_next_observation: ClassVar[bool] = False
 
     @abstractmethod

@@ -19,7 +19,7 @@ from rudder_gym.models.successes import are_alike, successes
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping.say import WINDOW
 
-_UNSKILLED, _PATIENCE, _RECORDED = 16, 512, 1024  # episodes
+_UNSKILLED, _PATIENCE, _RECORDED = 16, 256, 1024  # episodes
 # Levels: returns on a scale from the agent's first episodes, 0, to the demonstrated successes, 1.
 _GRADED, _SUCCESS, _MATCHED, _OUTDONE = 0.1, 0.5, 0.95, 1.5
 _LEAST_OUTDOING = 3
@@ -88,18 +88,20 @@ class Guide:
         failed = last_rewards[levels < _SUCCESS] / (self.goal - self.floor)
         is_graded = len(np.unique(failed)) > _MOSTLY * len(levels) and failed.std() > _GRADED
         is_success = levels >= _SUCCESS
-        is_refuted = min(is_success.sum(), (~is_success).sum()) >= _UNSKILLED and not _is_above(
-            advances[is_success], advances[~is_success]
-        )
+        won, lost = advances[is_success], advances[~is_success]
+        is_mixed = min(len(won), len(lost)) >= _UNSKILLED
+        is_refuted = is_mixed and not _is_above(won, lost)
+        # While the strategy alone tells successes from failures, they have little to add to it.
+        tells_all = is_mixed and won.mean() - lost.mean() > won.std() + lost.std()
         has_stalled = (
-            len(levels) >= _PATIENCE
-            and is_success.sum() >= WINDOW
+            len(levels) >= (_RECORDED if tells_all else _PATIENCE)
+            and len(won) >= WINDOW
             and not _is_above(*np.array_split(levels[::-1], 2))
         )
         is_in_vain = (
-            len(levels) >= _PATIENCE // 2
-            and 0 < _MOSTLY * self.promise <= advances[-_PATIENCE // 2 :].mean()
-            and not is_success[-_PATIENCE // 2 :].any()
+            len(levels) >= _PATIENCE
+            and 0 < _MOSTLY * self.promise <= advances[-_PATIENCE:].mean()
+            and not is_success[-_PATIENCE:].any()
         )
         is_matched = len(levels) >= WINDOW and levels[-WINDOW:].mean() >= _MATCHED
         is_outdone = np.count_nonzero(levels > _OUTDONE) >= _LEAST_OUTDOING

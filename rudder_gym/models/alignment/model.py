@@ -64,7 +64,7 @@ class ProgressPredictor(Predictor):
     strategy: Strategy
     worth: float
     haste: Haste
-    reads_next_observation = True
+    reads_next_observation, reads_actions = True, False
 
     @property
     def share(self) -> float:
