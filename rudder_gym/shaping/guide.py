@@ -19,7 +19,7 @@ from rudder_gym.models.successes import are_alike, successes
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping.say import WINDOW
 
-_UNSKILLED, _PATIENCE, _RECORDED = 16, 256, 1024  # episodes
+_UNSKILLED, _PATIENCE, _RECORDED = 16, 256, 2048  # episodes
 # Levels: returns on a scale from the agent's first episodes, 0, to the demonstrated successes, 1.
 _GRADED, _SUCCESS, _MATCHED, _OUTDONE = 0.1, 0.5, 0.95, 1.5
 _LEAST_OUTDOING = 3
@@ -89,12 +89,11 @@ class Guide:
         is_graded = len(np.unique(failed)) > _MOSTLY * len(levels) and failed.std() > _GRADED
         is_success = levels >= _SUCCESS
         won, lost = advances[is_success], advances[~is_success]
-        is_mixed = min(len(won), len(lost)) >= _UNSKILLED
-        is_refuted = is_mixed and not _is_above(won, lost)
-        # While the strategy alone tells successes from failures, they have little to add to it.
-        tells_all = is_mixed and won.mean() - lost.mean() > won.std() + lost.std()
+        is_refuted = min(len(won), len(lost)) >= _UNSKILLED and not _is_above(won, lost)
+        # New rewards upset an agent, so a strategy that its successes bear out is kept for longer.
+        is_borne_out = len(won) > 0 and won.mean() >= _MOSTLY * self.promise
         has_stalled = (
-            len(levels) >= (_RECORDED if tells_all else _PATIENCE)
+            len(levels) >= (_RECORDED if is_borne_out else _PATIENCE)
             and len(won) >= WINDOW
             and not _is_above(*np.array_split(levels[::-1], 2))
         )
@@ -125,7 +124,9 @@ class Guide:
 
 
 def _advance(episode: Episode, predictions: np.ndarray) -> float:
-    return float((predictions - np.cumsum(episode.rewards))[:-1].max(initial=0))
+    """The most that `predictions` ran ahead of the rewards, had time cost nothing."""
+    credit = np.diff(predictions, prepend=0) - episode.rewards
+    return float(np.cumsum(credit - min(np.median(credit), 0))[:-1].max(initial=0))
 
 
 def _is_above(high: np.ndarray, low: np.ndarray) -> bool:
