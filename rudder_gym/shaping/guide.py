@@ -20,7 +20,7 @@ from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping.say import WINDOW
 
 _UNSKILLED, _PATIENCE, _RECORDED = 16, 256, 2048  # episodes
-# Levels: returns on a scale from the agent's first episodes, 0, to the demonstrated successes, 1.
+# Levels: returns on a scale from the agent's worst at first, 0, to the demonstrated successes, 1.
 _GRADED, _SUCCESS, _MATCHED, _OUTDONE = 0.1, 0.5, 0.95, 1.5
 _LEAST_OUTDOING = 3
 _MOSTLY = 0.75
@@ -35,7 +35,7 @@ class Guide:
         is_aligned: Whether it follows the successes' strategy, or was fitted as any other.
         goal: The mean return of the successful demonstrations.
         promise: The credit that the model advances to them at most, on average.
-        floor: The mean return of the agent's first episodes, or None before there are enough.
+        floor: The lowest return of the agent's first episodes, or None before there are enough.
         record: The return, last reward and highest advance of each of the agent's latest episodes.
     """
 
@@ -67,7 +67,7 @@ class Guide:
 
     def contrast(self, demonstrations: Episodes, own: Sequence[Episode]) -> None:
         """Learn what happens anyway from the agent's `own` first episodes."""
-        self.floor = float(np.mean([total for total, *_ in self.record]))
+        self.floor = min(total for total, *_ in self.record)
         self._fit(demonstrations, own[:_UNSKILLED])
         if not self.model.has_credit:
             warnings.warn(
