@@ -1,30 +1,26 @@
-"""The `rudder-gym` command: fit a model on recorded play, and explain an episode with it."""
+"""The `rudder-gym` command: fit a model on recorded play, explain an episode, relabel rewards."""
 
 import argparse
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from rudder_gym.datasets import load_crafter, load_minari, load_minerl
-from rudder_gym.datasets.minari import minari_metadata
+from rudder_gym.datasets import load, save
 from rudder_gym.datasets.minerl import env_folder, load_plain_twin
-from rudder_gym.datasets.recordings import is_hidden
+from rudder_gym.datasets.sources import OPTIONS_OF, TABLE_SUFFIXES, kind_of
 from rudder_gym.episodes import Episodes, all_equal
 from rudder_gym.evaluation.credit import top_steps
 from rudder_gym.evaluation.plots import plot_credit
-from rudder_gym.models.catalog import MODEL_CLASSES, load_model, model_class
+from rudder_gym.models.catalog import MODEL_CLASSES, as_model, load_model, model_class
 from rudder_gym.models.encoded import BuiltInModel
 from rudder_gym.models.validation import cross_validate
 
-_OPTIONS_OF = {
-    "MineRL": {"success", "env_id", "skip_damaged"},
-    "Crafter": {"success", "images", "skip_damaged"},
-    "Minari": set(),
-}
+_COLUMN_FLAGS = ("episode", "action", "reward", "order", "observation")
+_MOST_FITTED_STEPS, _LEAST_FITTED_EPISODES = 50_000, 256
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,14 +47,21 @@ def _report(kind: str, message: object) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="rudder-gym", description=__doc__)
-    commands = parser.add_subparsers(required=True, metavar="{fit,explain}")
+    commands = parser.add_subparsers(required=True, metavar="{fit,explain,relabel}")
     fit = commands.add_parser("fit", help="fit a model, with a held-out score")
     explain = commands.add_parser("explain", help="print an episode's top steps, and plot it")
     explain.add_argument("model", metavar="MODEL", help="a file written by fit")
-    for command, run in ((fit, _fit), (explain, _explain)):
+    relabel = commands.add_parser("relabel", help="write the data with redistributed rewards")
+    for command, run in ((fit, _fit), (explain, _explain), (relabel, _relabel)):
         command.set_defaults(run=run)
         add = command.add_argument
-        add("source", metavar="SOURCE", help="a MineRL or Crafter folder, or a Minari dataset")
+        add("source", metavar="SOURCE", help="a table, arrays, a Minari dataset, or recordings")
+        for name in _COLUMN_FLAGS:
+            several = "+" if name in ("action", "observation") else None
+            add(f"--{name}-column", nargs=several, metavar="NAME", help=f"tables: the {name}")
+        add("--reward-per", choices=("step", "episode"), help="tables: if it is told wrongly")
+        add("--decimal", choices=".,", help="tables: the decimal mark, if it is unclear")
+        add("--encoding", help="CSV files: if it is not UTF-8")
         add(
             "--success",
             help="MineRL: the reward that is a success, or none; Crafter: the achievement",
@@ -67,17 +70,22 @@ def _parser() -> argparse.ArgumentParser:
         add("--images", action="store_true", help="Crafter: observe pictures, not the inventory")
         add("--skip-damaged", action="store_true", help="warn about damaged files and go on")
     fit.add_argument("-o", "--output", metavar="MODEL", type=Path, required=True)
-    fit.add_argument("--model", choices=MODEL_CLASSES, default="hopfield")
+    fit.add_argument("--model", choices=MODEL_CLASSES, help="default: hopfield, or auto for logs")
     fit.add_argument("--preset", choices=("quick", "paper", "minerl"), help="the paper's method")
     fit.add_argument("--keys", nargs="+", help="the observation entries to use")
     fit.add_argument("--seed", type=int, default=0)
     explain.add_argument("-o", "--output", metavar="PICTURE", type=Path, default="credit.png")
     explain.add_argument("--episode", help="an index or a name (default: the highest return)")
     explain.add_argument("--top", type=int, default=10, help="how many steps (default: 10)")
+    relabel.add_argument("-o", "--output", metavar="FILE", type=Path, required=True)
+    relabel.add_argument("--model", default="auto", help="a model's name, or a file written by fit")
+    relabel.add_argument("--seed", type=int, default=0)
     return parser
 
 
 def _fit(options: argparse.Namespace) -> None:
+    is_log = kind_of(options.source) in ("table", "array") and not options.preset
+    options.model = options.model or ("auto" if is_log else "hopfield")
     if options.preset and options.model not in ("hopfield", "lstm"):
         raise ValueError(f"the {options.model} model has no presets")
     if options.output.is_dir():
@@ -112,7 +120,7 @@ def _explain(options: argparse.Namespace) -> None:
     model.check_spaces(episodes.observation_space, episodes.action_space)
     episode = episodes[_episode_index(episodes, options.episode)]
     name, plain = episode.extras["name"], None
-    if _kind(options.source) == "MineRL":
+    if kind_of(options.source) == "MineRL":
         plain = load_plain_twin(env_folder(options.source, options.env_id), name, len(episode))
     steps = top_steps(model, episode, options.top, plain)
     print(f"Episode {name}: {len(episode)} steps, return {episode.total_reward:g}")
@@ -136,30 +144,61 @@ def _episode_index(episodes: Episodes, wanted: str | None) -> int:
     raise ValueError(f"no episode {wanted!r}: give a name or an index from 0 to {len(names) - 1}")
 
 
-def _kind(source: str) -> str:
-    folder = Path(source).expanduser()
-    if not folder.is_dir() or minari_metadata(folder):
-        return "Minari"
-    if any(folder.glob("*/rendered.npz")) or any(folder.glob("*/*/rendered.npz")):
-        return "MineRL"
-    if any(not is_hidden(path) for path in folder.glob("*.npz")):
-        return "Crafter"
-    raise ValueError(f"no episodes: {folder} holds no MineRL, Crafter or Minari recordings")
+def _relabel(options: argparse.Namespace) -> None:
+    source, output = Path(options.source).expanduser(), options.output.expanduser()
+    if source.exists() and output.exists() and output.samefile(source):
+        raise ValueError(f"{output} is the input, which is never overwritten; choose another -o")
+    if output.is_dir():
+        raise IsADirectoryError(f"{output} is a folder; -o needs a file name")
+    model = as_model(options.model, options.seed)
+    log = None
+    if kind_of(options.source) == "table" and output.suffix.lower() in TABLE_SUFFIXES:
+        from rudder_gym.datasets.tables.files import write_table
+        from rudder_gym.datasets.tables.log import read_log
+
+        log = read_log(options.source, **_reader_options(options))
+    episodes = log.episodes if log else _load(options)
+    print(f"Read {len(episodes)} episodes, mean return {episodes.returns.mean():.3g}.", flush=True)
+    if not model.episodes_fitted:
+        model.fit(_sample(episodes, options.seed))
+    print(model.describe(), flush=True)
+    relabelled = model.relabel(episodes)
+    if log:
+        write_table(log.with_rewards(relabelled), output)
+    else:
+        save(relabelled, output)
+    print(f"Saved {options.output}.")
+
+
+def _sample(episodes: Episodes, seed: int) -> Episodes:
+    """Enough of `episodes` to fit on, with the rare returns first."""
+    shuffled = np.random.default_rng(seed).permutation(len(episodes))
+    count = max(
+        _LEAST_FITTED_EPISODES, _MOST_FITTED_STEPS * len(episodes) // sum(map(len, episodes))
+    )
+    rare = shuffled[(episodes.returns != np.median(episodes.returns))[shuffled]][: count // 4]
+    return episodes.subset(np.isin(np.arange(len(episodes)), [*rare, *shuffled[:count]]))
+
+
+def _reader_options(options: argparse.Namespace) -> dict[str, Any]:
+    kind, given = kind_of(options.source), {}
+    for name in sorted(set().union(*OPTIONS_OF.values())):
+        flag = f"{name}_column" if name in _COLUMN_FLAGS else name
+        if value := getattr(options, flag, None):
+            if name not in OPTIONS_OF[kind]:
+                if kind == "Minari":
+                    load(options.source)  # a mistyped path is the likelier cause
+                raise ValueError(f"--{flag.replace('_', '-')} does not apply to {kind} data")
+            given[name] = value
+    if kind == "MineRL" and (success := given.get("success", "auto").lower()) != "auto":
+        given["success"] = None if success == "none" else float(success)
+    return given
 
 
 def _load(options: argparse.Namespace) -> Episodes:
-    kind = _kind(options.source)
-    given = {name: getattr(options, name) for name in set().union(*_OPTIONS_OF.values())}
-    given = {name: value for name, value in given.items() if value}
-    if kind == "Minari":
-        try:
-            episodes = load_minari(options.source)
-        except ModuleNotFoundError as error:
-            raise ValueError(f"{options.source} is no folder of recordings, and {error}") from None
-    if unused := given.keys() - _OPTIONS_OF[kind]:
-        raise ValueError(f"--{min(unused).replace('_', '-')} does not apply to {kind} data")
-    if kind == "MineRL":
-        if (success := given.get("success", "auto").lower()) != "auto":
-            given["success"] = None if success == "none" else float(success)
-        return load_minerl(options.source, **given)
-    return load_crafter(options.source, **given) if kind == "Crafter" else episodes
+    try:
+        return load(options.source, **_reader_options(options))
+    except ModuleNotFoundError as error:
+        if kind_of(options.source) != "Minari":
+            raise
+        raise ValueError(f"{options.source} is no folder of recordings, and {error}") from None

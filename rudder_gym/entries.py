@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Entry:
     shape: tuple[int, ...]
     starts: tuple[int, ...] = ()
     sizes: tuple[int, ...] = ()
+    labels: tuple[str, ...] = field(default=(), compare=False)  # of a space that names its values
 
     @classmethod
     def of(cls, path: Path, space: Any) -> Entry:
@@ -34,7 +35,7 @@ class Entry:
         shape = tuple(map(int, space.shape))
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             starts, sizes = (tuple(np.ravel(part).tolist()) for part in category_range(space))
-            return cls(path, shape, starts, sizes)
+            return cls(path, shape, starts, sizes, tuple(getattr(space, "names", ())))
         return cls(path, pictures.pooled_shape(shape) if pictures.is_picture(space) else shape)
 
     @property
@@ -54,6 +55,8 @@ class Entry:
         names = self.element_names(root)
         if not self.sizes:
             return names
+        if self.labels:
+            return [f"({names[0]}={label})" for label in self.labels]
         choices = zip(names, self.starts, self.sizes, strict=True)
         return [f"({name}={start + i})" for name, start, size in choices for i in range(size)]
 

@@ -145,7 +145,7 @@ class Episode:
 
 
 class Episodes(Sequence[Episode]):
-    """A non-empty sequence of episodes, checked against their spaces. A slice is again `Episodes`.
+    """One or more episodes, checked against their spaces. Slices and sums are `Episodes` too.
 
     Args:
         episodes: N episodes, of any lengths.
@@ -178,6 +178,21 @@ class Episodes(Sequence[Episode]):
         if not isinstance(index, slice):
             return self._episodes[index]
         return self.replaced(self._episodes[index])
+
+    def __add__(self, other: Episodes) -> Episodes:
+        if not isinstance(other, Episodes):
+            return NotImplemented
+        for name in ("observation_space", "action_space"):
+            ours, theirs = (
+                [(path, leaf, getattr(leaf, "names", None)) for path, leaf in trees.leaves(space)]
+                for space in (getattr(self, name), getattr(other, name))
+            )
+            if ours != theirs:
+                raise ValueError(
+                    f"episodes can be added only if they have the same {name}, and the same names "
+                    f"for categories; got {getattr(self, name)} and {getattr(other, name)}"
+                )
+        return self.replaced([*self, *other])
 
     def subset(self, wanted: np.ndarray) -> Episodes:
         """The episodes at which the booleans `wanted`, (N,), are true."""

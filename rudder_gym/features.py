@@ -146,6 +146,9 @@ class Encoder:
             if not isinstance(leaf, ARRAY_SPACES) or Entry.of(entry.path, leaf) != entry:
                 needed = f"{entry.sizes} categories" if entry.sizes else f"shape {entry.shape}"
                 raise ValueError(f"the model needs {name} with {needed}, but its space is {leaf}")
+            labels = Entry.of(entry.path, leaf).labels
+            if labels and entry.labels and labels != entry.labels:
+                raise ValueError(f"the model needs {name} to be {entry.labels}, but it is {labels}")
 
     def to_state(self) -> dict[str, Any]:
         """Everything but the feature function, as plain values and arrays."""

@@ -1,8 +1,12 @@
 """Minari datasets."""
 
 import json
+import re
+import warnings
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rudder_gym.episodes import Episode, Episodes
 from rudder_gym.extras import require
@@ -30,6 +34,34 @@ def load_minari(dataset: Any) -> Episodes:
                 "Upgrade Minari, or record the dataset with data_format='hdf5'"
             )
     return Episodes(episodes, dataset.observation_space, dataset.action_space)
+
+
+def save_minari(episodes: Episodes, name: str) -> None:
+    """Write a new local Minari dataset with the id `name`."""
+    if not re.fullmatch(r"\w[-\w]*(/[-\w]+)*-v\d+", name):
+        raise ValueError(
+            f"{name!r} is neither a .csv, .tsv, .parquet, .npz or .hdf5 file, nor a Minari id such "
+            "as 'relabelled-v0'"
+        )
+    minari = require("minari", extra="minari")
+    buffers = []
+    for episode in episodes:
+        is_last = np.arange(len(episode)) == len(episode) - 1
+        steps = {name: getattr(episode, name) for name in ("observations", "actions", "rewards")}
+        ends = {
+            "terminations": is_last & (not episode.truncated),
+            "truncations": is_last & episode.truncated,
+        }
+        buffers.append(minari.data_collector.EpisodeBuffer(**steps, **ends, infos={}))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it asks for an author, an env and the like
+        minari.create_dataset_from_buffers(
+            name,
+            buffers,
+            observation_space=episodes.observation_space,
+            action_space=episodes.action_space,
+            jpeg_encoding=False,
+        )
 
 
 def minari_metadata(folder: Path) -> Path | None:

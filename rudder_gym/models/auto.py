@@ -83,12 +83,10 @@ class AutoModel(BuiltInModel):
 
     @property
     def can_imitate(self) -> bool:
-        """Whether a candidate learns from successes alone."""
         return any(model.imitates for model in self._named_candidates().values())
 
     def imitate(self, episodes: Episodes) -> AutoModel:
-        """Fit that candidate and take it untested, forgetting any earlier fit."""
-        self._adopt(*self._imitation(episodes), episodes.returns)
+        self._adopt(*self._imitation(episodes), episodes)
         return self
 
     def needs(self, observation_space: gym.Space) -> Needs:

@@ -83,6 +83,15 @@ class ReturnModel(ABC):
         """False if the model knows that its predictions are just the rewards paid so far."""
         return True
 
+    @property
+    def can_imitate(self) -> bool:
+        """Whether the model, or a part of it, learns from successes alone."""
+        return self.imitates
+
+    def imitate(self, episodes: Episodes) -> ReturnModel:
+        """Like `fit`, with that part alone and no test of it."""
+        return self.fit(episodes)
+
     @abstractmethod
     def fit(self, episodes: Episodes) -> ReturnModel:
         """Learn from `episodes`, and return the model itself."""
@@ -99,6 +108,21 @@ class ReturnModel(ABC):
     def redistribute(self, episode: Episode) -> np.ndarray:
         """The rewards a frozen wrapper would pay, shape (T,). They sum to the episode's return."""
         return settle(self.predict(episode), episode.rewards, self.say)
+
+    def relabel(self, episodes: Episodes) -> Episodes:
+        """`episodes` with redistributed rewards. Each keeps its return.
+
+        A model flatters the episodes that it was fitted on, so those are split into 4 folds, and
+        each is relabelled by a copy that is fitted on the other three. An unfitted model does
+        that with all of them. The model itself is not changed.
+        """
+        from rudder_gym.models.relabelling import relabel  # which imports this module
+
+        return relabel(self, episodes)
+
+    def has_seen(self, episodes: Episodes) -> np.ndarray:
+        """(N,) which of `episodes` need a refit to be relabelled. By default all of them."""
+        return np.ones(len(episodes), bool)
 
     def describe(self) -> str:
         """What the model found, for people to read."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+import zlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym import trees
 from rudder_gym.arguments import as_seed, require_function
 from rudder_gym.entries import select_entries
 from rudder_gym.episodes import Episode, Episodes, all_equal
@@ -62,6 +64,7 @@ class BuiltInModel(ReturnModel):
         self.episodes_fitted = 0
         self.return_range: tuple[float, float] | None = None
         self._fitted: Any = None
+        self._fingerprints = np.zeros(0, np.uint32)
 
     def __repr__(self) -> str:
         return (
@@ -107,7 +110,7 @@ class BuiltInModel(ReturnModel):
         returns = episodes.returns
         with isolated_torch(self.seed):
             fit = self._fit_equal_returns if all_equal(returns) else self._fit
-            self._adopt(*fit(episodes), returns)
+            self._adopt(*fit(episodes), episodes)
         if self._fitted is None:
             equal = f"all {len(returns)} returns are equal ({returns[0]:g})"
             warnings.warn(
@@ -117,10 +120,14 @@ class BuiltInModel(ReturnModel):
             )
         return self
 
-    def _adopt(self, fitted: Any, say: float, returns: np.ndarray) -> None:
-        self._fitted, self.say = fitted, say
+    def _adopt(self, fitted: Any, say: float, episodes: Episodes) -> None:
+        self._fitted, self.say, returns = fitted, say, episodes.returns
+        self._fingerprints = _fingerprints(episodes)
         self.episodes_fitted = 0 if fitted is None else len(returns)
         self.return_range = None if fitted is None else (float(returns.min()), float(returns.max()))
+
+    def has_seen(self, episodes: Episodes) -> np.ndarray:
+        return np.isin(_fingerprints(episodes), self._fingerprints) | (self._fitted is None)
 
     def tracker(self) -> Tracker:
         """Start following a new episode. A later `fit` does not affect it."""
@@ -164,6 +171,7 @@ class BuiltInModel(ReturnModel):
         }
         if self._fitted:
             seen = {"episodes": self.episodes_fitted, "return_range": self.return_range}
+            state["fingerprints"] = self._fingerprints
             state["fit"] = seen | self._fitted.to_state()
         return state
 
@@ -184,6 +192,7 @@ class BuiltInModel(ReturnModel):
         if fit := state.get("fit"):
             model.episodes_fitted = fit["episodes"]
             model.return_range = tuple(fit["return_range"])
+            model._fingerprints = state.get("fingerprints", model._fingerprints)
             model._fitted = model._load_fit(fit)
         return model
 
@@ -199,6 +208,16 @@ class BuiltInModel(ReturnModel):
             Encoder.fit("observation", space, observations, self.keys, self.features, returns),
             Encoder.fit("action", episodes.action_space, actions, returns=returns),
         )
+
+
+def _fingerprints(episodes: Episodes) -> np.ndarray:
+    """(N,) a checksum of each episode's actions and rewards. A false match only costs a refit."""
+
+    def checksum(episode: Episode) -> int:
+        leaves = (values for _, values in trees.leaves((episode.actions, episode.rewards)))
+        return zlib.crc32(np.concatenate([np.ravel(v) for v in leaves], dtype=np.float32).tobytes())
+
+    return np.array(list(map(checksum, episodes)), np.uint32)
 
 
 class FeatureModel(BuiltInModel):

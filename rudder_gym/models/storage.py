@@ -6,8 +6,8 @@ import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,15 +30,22 @@ def write_file(path: FilePath, kind: str, state: dict[str, Any]) -> None:
         kind: What the file holds, such as "model"; `read_file` checks it.
         state: Nested dicts and lists of JSON values and numpy arrays.
     """
-    path = Path(path).expanduser()
-    if path.is_dir():
+    if Path(path).expanduser().is_dir():
         raise IsADirectoryError(f"{path} is a folder; a {kind} needs a file name")
-    arrays, partial = _as_arrays(kind, state), path.with_name(f".{uuid.uuid4().hex}.partial")
+    arrays = _as_arrays(kind, state)
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """A path to write to, whose file then takes the place of `path` in one step."""
+    path = Path(path).expanduser()
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
-            file.flush()
+        yield partial
+        with partial.open("ab") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:

@@ -9,9 +9,9 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from rudder_gym.datasets.replay_buffer import ReplayRows
 from rudder_gym.sb3.checkpoints import keep_with
 from rudder_gym.sb3.replay import IRCRRelabeller, ModelRelabeller
-from rudder_gym.sb3.rows import ReplayRows
 from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
 from rudder_gym.shaping.rule import HER_REFUSAL
 from rudder_gym.wrappers.stack import layers
@@ -79,8 +79,7 @@ class RedistributionCallback(BaseCallback):
             self._relabellers = [IRCRRelabeller(self._rows)]
         else:
             self._relabellers = [
-                ModelRelabeller(self._rows, rule, envs, self.model.policy)
-                for envs, rule in self._rules.items()
+                ModelRelabeller(self._rows, rule, envs) for envs, rule in self._rules.items()
             ]
 
     def _on_rollout_start(self) -> None:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import warnings
 from collections import deque
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
+from rudder_gym.datasets.replay_buffer import ReplayRows, Span
 from rudder_gym.episodes import Episode
 from rudder_gym.models.base import Inapplicable, ReturnModel
 from rudder_gym.models.memory import Recording
 from rudder_gym.models.rewards import settle
-from rudder_gym.sb3.rows import ReplayRows, Span
 from rudder_gym.shaping.redistribution import Redistribution
 
 _SAY_CHANGE = 0.05  # a smaller change in say is not worth rewriting the buffer
@@ -34,17 +33,16 @@ class ModelRelabeller:
         rows: The buffer. Episodes that it holds already are rebuilt from it.
         rule: Its listener must be set to `note`.
         envs: Which of the buffer's envs the rule pays.
-        policy: The agent's, which knows how stored actions are scaled.
     """
 
-    def __init__(self, rows: ReplayRows, rule: Redistribution, envs: range, policy: Any) -> None:
+    def __init__(self, rows: ReplayRows, rule: Redistribution, envs: range) -> None:
         self._rows, self._rule, self._envs = rows, rule, envs
         self._ending: dict[int, tuple[Episode, np.ndarray]] = {}
         self._arrived: deque[tuple[Span, Episode, np.ndarray]] = deque()
         self._stored: deque[tuple[Span, Episode]] = deque()
         self._predictions: deque[np.ndarray] = deque()
         self._version, self._say, self._unbroken_from = -1, 0.0, rows.added
-        self._rebuilt = self._rebuild(policy) if rows.added else []
+        self._rebuilt = self._rebuild() if rows.added else []
 
     def note(self, slot: int, episode: Episode, paid: np.ndarray) -> None:
         """Hear from the rule of an episode that has just ended."""
@@ -92,7 +90,7 @@ class ModelRelabeller:
         is_lump = episode.truncated and not episode.rewards[:-1].any()
         return settle(predictions, episode.rewards, self._say, self._rule.preserve_return, is_lump)
 
-    def _rebuild(self, policy: Any) -> list[tuple[Span, Episode]]:
+    def _rebuild(self) -> list[tuple[Span, Episode]]:
         rows, rule = self._rows, self._rule
         spaces = rule.observation_space, rule.learner.spaces[1]
         if (rows.buffer.observation_space, rows.buffer.action_space) != spaces:
@@ -104,7 +102,7 @@ class ModelRelabeller:
             return []
         rebuilt = []
         for span in (span for env in self._envs for span, is_whole in rows.pieces(env) if is_whole):
-            observations, actions = rows.steps(span, policy)
+            observations, actions = rows.steps(span)
             own, record = rows.own_rewards(span), Recording(rule.learner.memory)
             rewards = (rows.read(span) if own is None else own).tolist()
             for step in zip(observations[:-1], actions, rewards, strict=True):

@@ -12,7 +12,6 @@ import numpy as np
 
 from rudder_gym.episodes import Episode, Episodes
 from rudder_gym.models.alignment import AlignmentModel
-from rudder_gym.models.auto import AutoModel
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.encoded import BuiltInModel
 from rudder_gym.models.successes import are_alike, successes
@@ -142,17 +141,15 @@ def _by_comparison(model: ReturnModel, demonstrations: Episodes) -> ReturnModel 
     # Any difference tells an expert's run from a failure, so a fit cannot find those that matter.
     is_success = successes(returns)
     is_pass_or_fail = are_alike(returns[is_success]) and are_alike(returns[~is_success])
-    if is_pass_or_fail and isinstance(model, AutoModel):
+    if is_pass_or_fail and model.can_imitate:
         return None
     fitted = fitted_copy(model, demonstrations)
     return fitted if fitted.has_credit and fitted.say else None
 
 
 def _by_alignment(model: ReturnModel, episodes: Episodes) -> ReturnModel:
-    if isinstance(model, AutoModel) and model.can_imitate:
-        return copy.copy(model).imitate(episodes)
-    if model.imitates:
-        return fitted_copy(model, episodes)
+    if model.can_imitate:
+        return copy.deepcopy(model).imitate(episodes)
     if isinstance(model, BuiltInModel):
         return AlignmentModel(keys=model.keys, features=model.features).fit(episodes)
     return AlignmentModel().fit(episodes)

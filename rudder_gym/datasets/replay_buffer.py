@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from rudder_gym import trees
+from rudder_gym.episodes import Episode, Episodes
 from rudder_gym.trees import Tree
 
 _NOTES = "rudder_gym_rewards"
@@ -93,7 +95,7 @@ class ReplayRows:
             yield span, self.ended(span) and not (start == self.oldest and self.buffer.full)
             start = stop
 
-    def steps(self, span: Span, policy: Any) -> tuple[list[Tree], list[Tree]]:
+    def steps(self, span: Span) -> tuple[list[Tree], list[Tree]]:
         """The T+1 observations and the T actions of `span`, in the env's shapes and units."""
         buffer, rows = self.buffer, self._rows(span)
         # To save memory, a buffer may drop an episode's last observation.
@@ -110,8 +112,9 @@ class ReplayRows:
         actions = buffer.actions[rows, span.env].reshape(
             len(rows), *buffer.action_space.shape or ()
         )
-        is_scaled = isinstance(buffer.action_space, spaces.Box)
-        return observations, list(policy.unscale_action(actions) if is_scaled else actions)
+        if isinstance(box := buffer.action_space, spaces.Box):  # agents store these from -1 to 1
+            actions = box.low + 0.5 * (actions + 1) * (box.high - box.low)
+        return observations, list(actions)
 
     def _is_cut(self, rows: np.ndarray, env: int) -> np.ndarray:
         """Whether each row but the last leads to another observation than the next row has."""
@@ -128,3 +131,17 @@ class ReplayRows:
     def _rows(self, span: Span) -> np.ndarray:
         steps = np.arange(max(span.start, self.oldest), span.stop)
         return (self._origin + steps) % self.buffer.buffer_size
+
+
+def load_replay_buffer(buffer: ReplayBuffer) -> Episodes:
+    """The whole episodes in `buffer`, oldest first, with the env's own rewards if known."""
+    rows, episodes = ReplayRows(copy.copy(buffer)), []
+    pieces = [piece for env in range(buffer.n_envs) for piece in rows.pieces(env)]
+    both_spaces = buffer.observation_space, buffer.action_space
+    for span in sorted((span for span, is_whole in pieces if is_whole), key=lambda span: span.stop):
+        own = rows.own_rewards(span)
+        rewards = (rows.read(span) if own is None else own).tolist()
+        episodes.append(
+            Episode.played(*rows.steps(span), rewards, rows.timed_out(span), *both_spaces)
+        )
+    return Episodes(episodes, *both_spaces)

@@ -1,0 +1,168 @@
+"""What a table's cells mean: numbers, categories or times, however they are spelled."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from contextlib import suppress
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from rudder_gym.datasets.tables.files import TEXT, Table, folded, unescaped
+
+MAX_CATEGORIES = 1000
+_MISSING = ["", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "-", "?"]
+_MOSTLY = 0.5
+"""A column is of numbers if more than this share of its filled cells are."""
+_NUMBER = r"[-+]?(?:\d{{1,3}}(?:{group}\d{{3}})+|\d*)(?:{mark}\d*)?(?:[eE][-+]?\d+)?"
+_PATTERNS = {
+    mark: _NUMBER.format(mark=re.escape(mark), group=f"[{other} '\u00a0\u202f]")
+    for mark, other in (".,", ",.")
+}
+_UNCLEAR = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_SAMPLED_ROWS = 10_000
+
+
+class Cells:
+    """Reads the rows of `table` that are not empty. Arrays have one entry for each of `rows`.
+
+    Args:
+        table: The table.
+        decimal: "." or ",", or None to tell it from the numbers in `numeric`.
+        numeric: The columns that may be read as numbers.
+    """
+
+    def __init__(self, table: Table, decimal: str | None, numeric: list[int]) -> None:
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
+        self.table, self._decimal, self._numeric = table, decimal, numeric
+        self.rows = np.arange(table.first_row, len(table.cells))
+        empty = self.rows
+        for column in range(len(table.names)):
+            empty = empty[(_stripped(table.cells.iloc[empty, column]) == "").to_numpy(bool)]
+        self.rows = np.setdiff1d(self.rows, empty, assume_unique=True)
+        if not self.rows.size:
+            raise ValueError("the table has no rows")
+
+    def refuse(self, index: int, column: int, cause: str) -> NoReturn:
+        """Raise a ValueError about the cell of `column` in the row at `index`."""
+        row = self.rows[index]
+        value = self.table.cells.iloc[row, column]
+        raise ValueError(f"{self.table.place(row, column)} holds {str(value)[:60]!r}: {cause}")
+
+    def text(self, column: int) -> pd.Series:
+        """The cells without spaces around them; "" where they are empty."""
+        return unescaped(_stripped(self._given(column)))
+
+    def numbers(self, column: int) -> np.ndarray | None:
+        """Floats, with NaN where one is missing; or None if the column is not of numbers."""
+        given = self._given(column)
+        if given.dtype.kind in "biuf":
+            values = given.to_numpy(float, na_value=np.nan)
+        elif (values := self._parsed(column)) is None:
+            return None
+        if np.isinf(values).any():
+            self.refuse(np.isinf(values).argmax(), column, "it is not finite")
+        return values
+
+    def categories(self, column: int) -> tuple[np.ndarray, list[str]]:
+        """Each cell's index among the sorted names, in lower case. An empty cell's name is ""."""
+        codes, spellings = pd.factorize(self.text(column))
+        names, merged = np.unique(list(map(folded, spellings)), return_inverse=True)
+        if len(names) > MAX_CATEGORIES:
+            raise ValueError(
+                f"column {self.table.names[column]!r} has {len(names):,} different texts, past the "
+                f"limit of {MAX_CATEGORIES:,} categories; name the observation's columns without it"
+            )
+        return merged[codes], names.tolist()
+
+    def times(self, column: int) -> list[np.ndarray]:
+        """Numbers that sort the rows: one array for each way in which the column can be read."""
+        given = self._given(column)
+        is_typed = given.dtype.kind in "Mm"
+        if not is_typed and (numbers := self.numbers(column)) is not None:
+            readings = [pd.Series(numbers)]
+        else:
+            codes, spellings = pd.factorize(self.text(column))
+            readings = [given] if is_typed else [each[codes] for each in _dates(spellings)]
+        whole = [each.rank(method="dense").to_numpy() for each in readings if each.notna().all()]
+        if not whole:
+            best = min(readings, key=lambda each: each.isna().sum())
+            cause = "the order must be numbers, or dates that are all spelled alike"
+            self.refuse(best.isna().to_numpy().argmax(), column, cause)
+        return whole
+
+    @cached_property
+    def decimal(self) -> str:
+        """The decimal mark. Only a number such as 1,234 can be read both ways."""
+        if self._decimal:
+            return self._decimal
+        unclear = None
+        columns = [c for c in self._numeric if self._given(c).dtype.kind not in "biuf"]
+        for rows in (_SAMPLED_ROWS, None):
+            for column in columns:
+                text = self.text(column)[:rows]
+                fits = {mark: _are_numbers(text, mark) for mark in _PATTERNS}
+                if not _are_mostly(fits["."] | fits[","], text):
+                    continue
+                votes = {mark: (fits[mark] & ~fits[other]).sum() for mark, other in (".,", ",.")}
+                if any(votes.values()):
+                    return max(votes, key=votes.__getitem__)
+                is_unclear = text.str.fullmatch(_UNCLEAR).to_numpy(bool)
+                if self.table.separator in (",", None):  # there, 1.234 is as plain as it looks
+                    is_unclear = is_unclear & text.str.contains(",").to_numpy(bool)
+                unclear = unclear or (is_unclear.any() and (is_unclear.argmax(), column))
+        if unclear:
+            self.refuse(*unclear, "that may be a decimal or a thousand; give decimal as '.' or ','")
+        return "."
+
+    def _given(self, column: int) -> pd.Series:
+        return self.table.cells.iloc[self.rows, column].reset_index(drop=True)
+
+    def _parsed(self, column: int) -> np.ndarray | None:
+        text = self.text(column).str.replace("\u2212", "-")
+        if not _are_mostly(_are_numbers(text, ".") | _are_numbers(text, ","), text):
+            return None
+        is_number = _are_numbers(text, self.decimal)
+        if (is_other := ~is_number & ~_are_missing(text)).any():
+            cause = f"the column's other cells are numbers, with {self.decimal!r} as decimal mark"
+            self.refuse(is_other.argmax(), column, cause)
+        plain = text.where(is_number).str.replace(f"[^-+\\deE{self.decimal}]", "", regex=True)
+        plain = plain.str.replace(",", ".").str.removeprefix("+")
+        return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+
+
+def _stripped(cells: pd.Series) -> pd.Series:
+    return cells.astype(TEXT).fillna("").str.strip()
+
+
+def _are_numbers(text: pd.Series, decimal: str) -> np.ndarray:
+    is_grouped_oddly = text.str.match(r"[-+]?0\d*[^\deE]\d{3}") & ~text.str.contains(
+        decimal, regex=False
+    )
+    is_number = text.str.fullmatch(_PATTERNS[decimal]) & text.str.match(r"[-+]?[.,]?\d")
+    return (is_number & ~is_grouped_oddly).to_numpy(bool)
+
+
+def _are_missing(text: pd.Series) -> np.ndarray:
+    return text.str.lower().isin(_MISSING).to_numpy(bool)
+
+
+def _are_mostly(is_number: np.ndarray, text: pd.Series) -> bool:
+    return bool(is_number.sum() > _MOSTLY * np.count_nonzero(~_are_missing(text)))
+
+
+def _dates(spellings: pd.Index) -> list[pd.Series]:
+    """The dates as ISO 8601, or else as each format that fits the first: day first or month."""
+    text = pd.Series(spellings)
+    readings = [pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)]
+    if readings[0].notna().any():
+        return readings
+    for is_day_first in (False, True):
+        with warnings.catch_warnings(), suppress(ValueError, OverflowError):
+            warnings.simplefilter("ignore")  # pandas warns where the order is not the one asked for
+            readings.append(pd.to_datetime(text, dayfirst=is_day_first, errors="coerce", utc=True))
+    return readings
