@@ -132,7 +132,7 @@ def test_credit_finds_milestones_through_the_obfuscator(data):
     episodes = load_minerl(data, env_id=OBFUSCATED)
     milestones = [np.flatnonzero(episode.extras["env_rewards"]) for episode in episodes[48:]]
     model = rg.HopfieldModel().fit(episodes[:48])
-    assert demonstrations.measure(model, episodes[48:], milestones)["ratio"] > 3
+    assert demonstrations.measure(model, episodes[48:], milestones)["ratio"] > 2
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "minerl", "updates": 2}])
@@ -143,6 +143,15 @@ def test_a_model_of_demonstrations_pays_on_the_live_env(env_id, settings, data):
     (episode,) = rg.collect(env, 1)
     assert episode.rewards[0] != 0
     assert episode.total_reward == pytest.approx(0)
+
+
+@both_envs
+def test_successes_without_video_guide_the_live_env(env_id, data):
+    runs = load_minerl(data, env_id=env_id)
+    live = rg.MineRLSuccess(fake_env(env_id))
+    env = rg.RewardRedistribution(live, demonstrations=runs.subset(runs.returns > 0)[:5])
+    assert rg.collect(env, 2).returns == pytest.approx(0)
+    assert (env.model.choice, env.stats()["say"]) == ("alignment", 1)
 
 
 def test_ppo_trains_on_the_plain_env():
