@@ -87,13 +87,23 @@ def _summary(values: np.ndarray) -> str:
     return with_interval(interquartile_mean(values), resampled(values), digits)
 
 
+def best_rival(rows: Sequence[Row], task: str) -> str:
+    """The arm with the highest final return among those that need no wrapper."""
+    rivals = [arm for arm in TASKS[task].arms if arm in RIVALS]
+    return max(rivals, key=lambda arm: float(interquartile_mean(_column(rows, task, arm))))
+
+
+def has_helped(rows: Sequence[Row], task: str) -> bool:
+    """Whether the wrapped agent ended clearly above its best rival."""
+    return clearly_above(_column(rows, task, "ours"), _column(rows, task, best_rival(rows, task)))
+
+
 def _return_table(rows: Sequence[Row]) -> str:
     lines = []
     for task in distinct(rows, "task"):
         spec = TASKS[task]
         finals = {arm: _column(rows, task, arm) for arm in spec.arms}
-        rivals = [arm for arm in spec.arms if arm in RIVALS]
-        best = max(rivals, key=lambda arm: float(interquartile_mean(finals[arm])))
+        best = best_rival(rows, task)
         has_room = "limit" in finals and clearly_above(finals["limit"], finals[best])
         for index, arm in enumerate(spec.arms):
             share = "best rival" if arm == best else ""

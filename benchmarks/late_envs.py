@@ -126,6 +126,54 @@ class Smooth(FixedLength):
         return np.tanh(0.6 * inputs @ self._WEIGHTS[:-1]) @ self._WEIGHTS[-1] / 4
 
 
+class Treatment(FixedLength):
+    """Drug 1 pays 1 if marker 0 exceeds 0.5, and -0.5 if not; drug 2 likewise with marker 1.
+
+    No drug pays 0. The 4 markers are redrawn every day.
+    """
+
+    STEPS = 30
+    observation_space, action_space = _box(4), spaces.Discrete(3)
+
+    def _observe(self) -> Any:
+        self._markers = self.np_random.normal(size=4)
+        return self._markers
+
+    def _act(self, action: Any) -> float:
+        return action and (1.0 if self._markers[action - 1] > 0.5 else -0.5)
+
+
+class Lottery(FixedLength):
+    """The end pays noise. The 4 features are noise too, and actions do nothing."""
+
+    STEPS = 30
+    observation_space, action_space = _box(4), spaces.Discrete(3)
+
+    def _observe(self) -> Any:
+        return self.np_random.normal(size=4)
+
+    def _act(self, action: Any) -> float:
+        return self._is_last * self.np_random.normal()
+
+
+class Weather(FixedLength):
+    """Each day pays its sunshine, which is shown. The agent can only move a useless dial."""
+
+    STEPS = 30
+    observation_space, action_space = _box(2), spaces.Discrete(3)
+
+    def _begin(self) -> None:
+        self._sunshine, self._dial = self.np_random.normal(), 0
+
+    def _observe(self) -> Any:
+        self._sunshine = 0.7 * self._sunshine + self.np_random.normal()
+        return [self._sunshine, self._dial]
+
+    def _act(self, action: Any) -> float:
+        self._dial += int(action) - 1
+        return self._sunshine
+
+
 class Lagged(FixedLength):
     """The right answer to one of 4 cues pays 1, ten steps later or when the episode ends."""
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:  # what type checkers and editors see in place of `__getattr__
     from rudder_gym.episodes import Episodes as Episodes
     from rudder_gym.episodes import collect as collect
     from rudder_gym.evaluation.credit import top_steps as top_steps
+    from rudder_gym.evaluation.diagnosis import diagnose as diagnose
     from rudder_gym.evaluation.plots import plot_credit as plot_credit
+    from rudder_gym.evaluation.report import Diagnosis as Diagnosis
     from rudder_gym.evaluation.rr_score import rr_score as rr_score
     from rudder_gym.models.additive import AdditiveModel as AdditiveModel
     from rudder_gym.models.alignment import AlignmentModel as AlignmentModel
@@ -68,6 +70,8 @@ _MODULE_OF = {
     "PotentialShaping": "wrappers.potential",
     "MineRLSuccess": "wrappers.minerl",
     "FlatSpaces": "wrappers.flat_spaces",
+    "diagnose": "evaluation.diagnosis",
+    "Diagnosis": "evaluation.report",
     "plot_credit": "evaluation.plots",
     "top_steps": "evaluation.credit",
     "DelayedReward": "wrappers.delayed_reward",

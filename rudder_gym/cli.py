@@ -1,4 +1,4 @@
-"""The `rudder-gym` command: fit a model on recorded play, explain an episode, relabel rewards."""
+"""The `rudder-gym` command: check recorded play, fit a model on it, explain it, relabel it."""
 
 import argparse
 import sys
@@ -14,13 +14,14 @@ from rudder_gym.datasets.minerl import env_folder, load_plain_twin
 from rudder_gym.datasets.sources import OPTIONS_OF, TABLE_SUFFIXES, kind_of
 from rudder_gym.episodes import Episodes, all_equal
 from rudder_gym.evaluation.credit import top_steps
+from rudder_gym.evaluation.diagnosis import diagnose
 from rudder_gym.evaluation.plots import plot_credit
 from rudder_gym.models.catalog import MODEL_CLASSES, as_model, load_model, model_class
 from rudder_gym.models.encoded import BuiltInModel
-from rudder_gym.models.validation import cross_validate
+from rudder_gym.models.validation import cross_validate, sample_for_fit
 
 _COLUMN_FLAGS = ("episode", "action", "reward", "order", "observation")
-_MOST_FITTED_STEPS, _LEAST_FITTED_EPISODES = 50_000, 256
+_FITTED_STEPS, _LEAST_FITTED_EPISODES = 50_000, 256
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,12 +48,13 @@ def _report(kind: str, message: object) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="rudder-gym", description=__doc__)
-    commands = parser.add_subparsers(required=True, metavar="{fit,explain,relabel}")
+    commands = parser.add_subparsers(required=True, metavar="{check,fit,explain,relabel}")
+    check = commands.add_parser("check", help="say whether redistribution should help")
     fit = commands.add_parser("fit", help="fit a model, with a held-out score")
     explain = commands.add_parser("explain", help="print an episode's top steps, and plot it")
     explain.add_argument("model", metavar="MODEL", help="a file written by fit")
     relabel = commands.add_parser("relabel", help="write the data with redistributed rewards")
-    for command, run in ((fit, _fit), (explain, _explain), (relabel, _relabel)):
+    for command, run in ((check, _check), (fit, _fit), (explain, _explain), (relabel, _relabel)):
         command.set_defaults(run=run)
         add = command.add_argument
         add("source", metavar="SOURCE", help="a table, arrays, a Minari dataset, or recordings")
@@ -72,15 +74,20 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("-o", "--output", metavar="MODEL", type=Path, required=True)
     fit.add_argument("--model", choices=MODEL_CLASSES, help="default: hopfield, or auto for logs")
     fit.add_argument("--preset", choices=("quick", "paper", "minerl"), help="the paper's method")
-    fit.add_argument("--keys", nargs="+", help="the observation entries to use")
-    fit.add_argument("--seed", type=int, default=0)
     explain.add_argument("-o", "--output", metavar="PICTURE", type=Path, default="credit.png")
     explain.add_argument("--episode", help="an index or a name (default: the highest return)")
     explain.add_argument("--top", type=int, default=10, help="how many steps (default: 10)")
     relabel.add_argument("-o", "--output", metavar="FILE", type=Path, required=True)
     relabel.add_argument("--model", default="auto", help="a model's name, or a file written by fit")
-    relabel.add_argument("--seed", type=int, default=0)
+    for command in (check, fit):
+        command.add_argument("--keys", nargs="+", help="the observation entries to use")
+    for command in (check, fit, relabel):
+        command.add_argument("--seed", type=int, default=0)
     return parser
+
+
+def _check(options: argparse.Namespace) -> None:
+    print(diagnose(_load(options), keys=options.keys, seed=options.seed))
 
 
 def _fit(options: argparse.Namespace) -> None:
@@ -124,7 +131,7 @@ def _explain(options: argparse.Namespace) -> None:
         plain = load_plain_twin(env_folder(options.source, options.env_id), name, len(episode))
     steps = top_steps(model, episode, options.top, plain)
     print(f"Episode {name}: {len(episode)} steps, return {episode.total_reward:g}")
-    print(f"{'step':>8}  {'credit':>9}  what changed")
+    print(f"{'step':>8}  {'credit':>9}  what happened")
     for step in steps:
         print(f"{step.step:8}  {step.credit:+9.3g}  {step.changes}")
     figure = plot_credit(model, episode, labels={step.step: step.changes for step in steps})
@@ -160,7 +167,7 @@ def _relabel(options: argparse.Namespace) -> None:
     episodes = log.episodes if log else _load(options)
     print(f"Read {len(episodes)} episodes, mean return {episodes.returns.mean():.3g}.", flush=True)
     if not model.episodes_fitted:
-        model.fit(_sample(episodes, options.seed))
+        model.fit(sample_for_fit(episodes, _FITTED_STEPS, _LEAST_FITTED_EPISODES, options.seed))
     print(model.describe(), flush=True)
     relabelled = model.relabel(episodes)
     if log:
@@ -168,16 +175,6 @@ def _relabel(options: argparse.Namespace) -> None:
     else:
         save(relabelled, output)
     print(f"Saved {options.output}.")
-
-
-def _sample(episodes: Episodes, seed: int) -> Episodes:
-    """Enough of `episodes` to fit on, with the rare returns first."""
-    shuffled = np.random.default_rng(seed).permutation(len(episodes))
-    count = max(
-        _LEAST_FITTED_EPISODES, _MOST_FITTED_STEPS * len(episodes) // sum(map(len, episodes))
-    )
-    rare = shuffled[(episodes.returns != np.median(episodes.returns))[shuffled]][: count // 4]
-    return episodes.subset(np.isin(np.arange(len(episodes)), [*rare, *shuffled[:count]]))
 
 
 def _reader_options(options: argparse.Namespace) -> dict[str, Any]:

@@ -322,7 +322,8 @@ def test_the_plot_shows_frames_and_marks_the_coin(fitted):
         (region,) = fitted.regions(episode, step.step)
         coin = (episode.observations[step.step + 1] == RGB[1]).all(axis=-1)
         np.testing.assert_array_equal(region.mask, coin)
-        assert step.changes == region.event and "colour (248, 200, 0)" in region.event
+        assert step.changes == f"action={episode.actions[step.step]}: {region.event}"
+        assert "colour (248, 200, 0)" in region.event
     frames = [ax for ax in rg.plot_credit(fitted, episode, top=2).get_axes() if ax.images]
     assert len(frames) == 4 and all(ax.collections for ax in frames)
     first = min(step.step for step in top)

@@ -4,17 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rudder_gym import trees
 from rudder_gym.arguments import whole_number
 from rudder_gym.episodes import Episode
+from rudder_gym.evaluation.reasons import action_of, changes, circumstances
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import as_model
 
-_MOST_NAMED = 3
-
 
 class CreditedStep(NamedTuple):
-    """A step's index, its credit in reward units, and what changed in the observation."""
+    """A step's index, its credit in reward units, and in words its action and what changed."""
 
     step: int
     credit: float
@@ -36,9 +34,10 @@ def top_steps(
 ) -> list[CreditedStep]:
     """The `count` steps with the largest credit of either sign, largest first.
 
-    A model sees what an action did only on the next step. So a step's changes are those that it
-    arrived with, or if there are none, those that it caused. Of a picture, the event that earned
-    most is named.
+    Each names its action, and the ever-changing features whose values decided the credit, as in
+    "drug=a while marker is high (1.77)". Most models see what an action did only on the next step.
+    So without such features, the changes that a step arrived with are named with their action, or
+    if there are none, those that it caused. Of a picture, the event that earned most is named.
 
     Args:
         model: A model or a saved file.
@@ -52,34 +51,25 @@ def top_steps(
     model = as_model(model)
     credit = step_credit(model, episode)
     ranked = np.argsort(-np.abs(credit), kind="stable")[: min(count, np.count_nonzero(credit))]
-    seen = (plain or episode).observations
+    shown = plain or episode
+    reasons = [""] * len(ranked) if plain else circumstances(model, episode, ranked)
 
-    def what_happened(step: int) -> str:
+    def what_happened(step: int, reason: str) -> str:
         event = "" if plain else _main_event(model, episode, step)
-        return event or _changes(seen, step - 1) or _changes(seen, step) or "no change"
+        if not (event or reason) and (arrived_with := changes(shown, step - 1)):
+            return f"{action_of(shown, step - 1)}: {arrived_with}"
+        text = action_of(shown, step) + (f" while {reason}" if reason else "")
+        if event := event or changes(shown, step, only_events=bool(reason)):
+            return f"{text}: {event}"
+        arrived_with = changes(shown, step - 1, only_events=True)
+        return f"{text}, after {arrived_with}" if arrived_with else text
 
-    return [CreditedStep(t, float(credit[t]), what_happened(t)) for t in ranked.tolist()]
+    return [
+        CreditedStep(step, float(credit[step]), what_happened(step, reason))
+        for step, reason in zip(ranked.tolist(), reasons, strict=True)
+    ]
 
 
 def _main_event(model: ReturnModel, episode: Episode, step: int) -> str:
     regions = model.regions(episode, step)
     return max(regions, key=lambda region: abs(region.credit)).event if regions else ""
-
-
-def _changes(observations: trees.Tree, step: int) -> str:
-    """Name the numbers that `step` changed, those that seldom change first."""
-    found: list[tuple[Any, str]] = []
-    for path, values in trees.leaves(observations):
-        if values.dtype.kind not in "biuf":  # text
-            continue
-        if values.ndim > 2:
-            if not np.array_equal(values[step], values[step + 1]):
-                found.append((len(values), f"{path[-1] if path else 'the picture'} changes"))
-            continue
-        columns = values.reshape(len(values), -1)
-        for column in np.flatnonzero(columns[step] != columns[step + 1]):
-            differences = np.diff(columns[:, column].astype(float))
-            name = f"{path[-1] if path else 'observation'}" + f"[{column}]" * (values.ndim > 1)
-            found.append((np.count_nonzero(differences), f"{name} {differences[step]:+.3g}"))
-    names = [text for _, text in sorted(found, key=lambda item: item[0])]
-    return ", ".join(names[:_MOST_NAMED] + ["..."] * (len(names) > _MOST_NAMED))

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rudder_gym.arguments import whole_number
 from rudder_gym.episodes import Episode, Episodes, Experience, all_equal
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.base import AdoptedModel, Inapplicable, Needs, Region, ReturnModel
@@ -18,6 +19,7 @@ from rudder_gym.models.encoded import BuiltInModel
 from rudder_gym.models.fallbacks import Fallbacks
 from rudder_gym.models.fit import Bound, Fit
 from rudder_gym.models.format_1 import Choice
+from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.lags import LagPredictor
 from rudder_gym.models.memory import Memory
 from rudder_gym.models.successes import are_all_successes
@@ -96,6 +98,23 @@ class AutoModel(BuiltInModel):
     def regions(self, episode: Episode, step: int) -> list[Region]:
         return self._fitted.regions(episode, step) if isinstance(self._fitted, Blend) else []
 
+    def sources(self, episode: Episode, step: int, count: int = 5) -> list[Source]:
+        """As `HopfieldModel.sources`, from the Hopfield model in use. Without one there are none.
+
+        Where rewards come in lumps, a source's episode is the index of such a lump.
+        """
+        if step not in range(-len(episode), len(episode)):
+            raise ValueError(f"step {step} is outside an episode of {len(episode)} steps")
+        step, count = int(step) % len(episode), whole_number("count", count, 1)
+        if isinstance(self._fitted, Blend):
+            return self._fitted.sources(episode, step, count)
+        inner: Any = self.choice == "hopfield" and self._version_1().inner
+        return inner.sources(self._fitted.encode(episode), step, count) if inner else []
+
+    def find_late_reward(self, episodes: Episodes) -> tuple[Timing, Episodes | None]:
+        """When `episodes` pay, and episodes whose only reward is the late one, if there is any."""
+        return self._find_timing(self._as_remembered(episodes))[:2]
+
     def __repr__(self) -> str:
         errors = {name: round(error, 3) for name, error in self.errors.items()}
         return f"AutoModel(choice={self.choice!r}, errors={errors}, say={self.say:.2f})"
@@ -158,14 +177,8 @@ class AutoModel(BuiltInModel):
         return Blend(timing, weighing, {name: member}, Bound.of(episodes)), 1.0
 
     def _comparison(self, episodes: Episodes) -> tuple[Blend, float]:
-        space = episodes.observation_space
-        episodes = Memory(space, self.needs(space)).of_recorded(episodes)
-        candidates = self._candidates_for(episodes)
-        fallbacks = Fallbacks.among(
-            candidates, episodes[0], episodes.observation_space, episodes.action_space
-        )
-        seeing = next((model for model in candidates.values() if model.needs(space).frames), None)
-        timing, late = find_timing(episodes, self._fit_encoders, seeing, fallbacks)
+        episodes = self._as_remembered(episodes)
+        timing, late, fallbacks = self._find_timing(episodes)
         weighing, members = Weighing({}, {}, False), {}
         if late and not all_equal(late.returns) and (candidates := self._candidates_for(late)):
             weighing = weigh(candidates, late, fallbacks)
@@ -175,6 +188,16 @@ class AutoModel(BuiltInModel):
                 members[name] = fitted_copy(candidates[name], fallbacks.training_set(name, late))
         blend = Blend(timing, weighing, members, Bound.of(late or episodes))
         return blend, float(weighing.convincing or timing.lags is not None)
+
+    def _as_remembered(self, episodes: Episodes) -> Episodes:
+        space = episodes.observation_space
+        return Memory(space, self.needs(space)).of_recorded(episodes)
+
+    def _find_timing(self, episodes: Episodes) -> tuple[Timing, Episodes | None, Fallbacks]:
+        space, candidates = episodes.observation_space, self._candidates_for(episodes)
+        fallbacks = Fallbacks.among(candidates, episodes[0], space, episodes.action_space)
+        seeing = next((model for model in candidates.values() if model.needs(space).frames), None)
+        return *find_timing(episodes, self._fit_encoders, seeing, fallbacks), fallbacks
 
     def _candidates_for(self, episodes: Episodes) -> dict[str, ReturnModel]:
         enough = min(_LEAST_READABLE, len(episodes))

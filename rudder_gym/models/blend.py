@@ -12,6 +12,7 @@ import numpy as np
 from rudder_gym.episodes import Episode
 from rudder_gym.models.base import Region, ReturnModel
 from rudder_gym.models.fit import Bound
+from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.timing import AT_THE_END, IN_LUMPS, ON_TIME, Timing, pieces
 from rudder_gym.models.trackers import BatchedTracker, Step, step_trackers
 from rudder_gym.models.weighing import Weighing
@@ -68,6 +69,17 @@ class Blend:
             for name, member in self.members.items()
             for region in member.regions(episode, step)
         ]
+
+    def sources(self, episode: Episode, step: int, count: int) -> list[Source]:
+        """The stored patterns that the heaviest member with a memory drew on at `step`."""
+        for piece in pieces(episode) if self.timing.kind == IN_LUMPS else [episode]:
+            if step < len(piece):
+                break
+            step -= len(piece)
+        for name in sorted(self.members, key=self.weighing.weights.__getitem__, reverse=True):
+            if sources := getattr(self.members[name], "sources", None):
+                return sources(piece.with_rewards(np.zeros(len(piece))), step, count)
+        return []
 
     def describe(self) -> list[str]:
         """What the fit found, as lines of text."""

@@ -201,6 +201,11 @@ class BuiltInModel(ReturnModel):
             select_entries(observation_space, "observation", self.keys)
         select_entries(action_space, "action")
 
+    def encoded(self, episodes: Episodes) -> list[EncodedEpisode]:
+        """`episodes` as the scaled vectors that a fit on them would read."""
+        encoders = self._fit_encoders(episodes)
+        return [EncodedEpisode.of(episode, *encoders) for episode in episodes]
+
     def _fit_encoders(self, episodes: Episodes) -> Encoders:
         observations, actions = [e.observations for e in episodes], [e.actions for e in episodes]
         space, returns = episodes.observation_space, episodes.returns
@@ -234,7 +239,8 @@ class FeatureModel(BuiltInModel):
     def _fit(self, episodes: Episodes) -> tuple[Fit, float]:
         encoders = self._fit_encoders(episodes)
         encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
-        return Fit.of(encoders, self._train(encoded, encoders), encoded), 1.0
+        fit = Fit.of(encoders, self._train(encoded, encoders), encoded)
+        return fit.with_summary(encoded), 1.0
 
     def _load_fit(self, state: dict[str, Any]) -> Fit:
         return Fit.from_state(state, self.features, self._load_predictor)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -39,18 +40,33 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A predictor with the encoders whose vectors it was fitted on."""
+    """A predictor with the encoders whose vectors it was fitted on.
+
+    Attributes:
+        sample: Some of its episodes, from which to sum up its credit when that is first asked for.
+        saved_summary: That summary, if the fit comes from a file.
+    """
 
     encoders: Encoders
     predictor: Predictor
     bound: Bound
     dynamics: Dynamics | None = None
+    sample: Sequence[EncodedEpisode] = ()
+    saved_summary: Sequence[str] = ()
 
     @classmethod
     def of(cls, encoders: Encoders, predictor: Predictor, episodes: list[EncodedEpisode]) -> Fit:
         """The fit of a `predictor` that was trained on `episodes`."""
         dynamics = Dynamics.fit(episodes) if predictor.reads_next_observation else None
         return cls(encoders, predictor, Bound.of(episodes), dynamics)
+
+    def with_summary(self, episodes: list[EncodedEpisode]) -> Fit:
+        """This fit, able to sum up its credit in `episodes` if its predictor has no words."""
+        from rudder_gym.models.summary import sample_of  # whose formulas need this module
+
+        if self.predictor.describe(self.encoders):
+            return self
+        return replace(self, sample=sample_of(episodes))
 
     def tracker(self) -> FitTracker:
         """Start following a new episode."""
@@ -67,7 +83,15 @@ class Fit:
 
     def describe(self) -> list[str]:
         """What the fit found, as lines of text."""
-        return self.predictor.describe(self.encoders)
+        return self.predictor.describe(self.encoders) or self._summary
+
+    @cached_property
+    def _summary(self) -> list[str]:
+        from rudder_gym.models.summary import summary_of
+
+        if not self.sample:
+            return list(self.saved_summary)
+        return summary_of(self.predictor, self.encoders, self.sample)
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
         """Raise a ValueError if a space lacks an entry that the encoders read."""
@@ -82,6 +106,7 @@ class Fit:
             "predictor": self.predictor.to_state(),
             "bound": self.bound,
             "dynamics": self.dynamics and self.dynamics.to_state(),
+            "summary": self._summary,
         }
 
     @classmethod
@@ -96,7 +121,8 @@ class Fit:
             Encoder.from_state(state["observation"], features), Encoder.from_state(state["action"])
         )
         dynamics = state["dynamics"] and Dynamics(**state["dynamics"])
-        return cls(encoders, load_predictor(state["predictor"]), Bound(*state["bound"]), dynamics)
+        predictor, bound = load_predictor(state["predictor"]), Bound(*state["bound"])
+        return cls(encoders, predictor, bound, dynamics, saved_summary=state.get("summary", ()))
 
 
 class FitTracker(BatchedTracker):

@@ -91,6 +91,14 @@ class LagPredictor(Predictor):
         )
         return float((without - with_lags) / max(without + with_lags, 1e-300))
 
+    def extent(self, episodes: Sequence[EncodedEpisode]) -> tuple[float, float]:
+        """The share of the rewards that lags, by size, and its mean lag."""
+        earned = np.concatenate([self.lagged.earned(episode) for episode in episodes])
+        lags = np.unique(self.lagged.lags)
+        sizes = np.abs(earned @ (self.lagged.lags[:, None] == lags)).sum(axis=0)
+        late = sizes[lags > 0].sum()
+        return float(late / sizes.sum()), float(sizes @ lags / late)
+
     def describe(self, encoders: Encoders) -> list[str]:
         lines = zip(self.lagged.formula.lines(), self.lagged.lags, strict=True)
         moved = [f"{line}, paid {lag} steps later" for line, lag in lines if lag]

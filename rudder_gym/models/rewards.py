@@ -1,6 +1,7 @@
 """The one rule that turns predictions into rewards: live, offline and in a replay buffer."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,16 @@ class Ledger:
         self.prediction = prediction
         self.remainder += reward - paid
         return paid
+
+
+def step_credits(predictions: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each step's credit from episodes' cumulative `predictions`, less the first one's constant."""
+    credits = [np.diff(each, prepend=0.0) for each in predictions]
+    later = np.concatenate([credit[1:] for credit in credits])
+    constant = np.mean([credit[0] for credit in credits]) - (later.mean() if len(later) else 0)
+    for credit in credits:
+        credit[0] -= constant
+    return credits
 
 
 def settle(

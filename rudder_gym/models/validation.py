@@ -43,6 +43,14 @@ def folds(
             return
 
 
+def sample_for_fit(episodes: Episodes, steps: int, least: int, seed: int) -> Episodes:
+    """About `steps` steps of `episodes`, or `least` of them, with rare returns among those."""
+    shuffled = np.random.default_rng(seed).permutation(len(episodes))
+    count = max(least, steps * len(episodes) // sum(map(len, episodes)))
+    rare = shuffled[(episodes.returns != np.median(episodes.returns))[shuffled]][: count // 4]
+    return episodes.subset(np.isin(np.arange(len(episodes)), [*rare, *shuffled[:count]]))
+
+
 def fitted_copy(model: ReturnModel, episodes: Episodes) -> ReturnModel:
     """A copy of `model`, fitted on `episodes`."""
     copied = copy.deepcopy(model)

@@ -69,7 +69,7 @@ def weigh(
     if gains.mean() <= 0 and len(episodes) >= _LEAST_TO_REFUTE and not is_rare:
         return Weighing({}, errors, False)
     chosen = {name: float(w) for name, w in zip(running, weights, strict=True) if w}
-    if not _is_convincing(gains) and gains.mean() > _PROMISING:
+    if not is_convincing(gains) and gains.mean() > _PROMISING:
         # A few rare returns carry the gain, so the folds that were skipped are needed too.
         for seen, unseen in islice(folds(episodes, testable, every=True), len(splits), None):
             more = {name: OutOfFold() for name in chosen}
@@ -77,7 +77,7 @@ def weigh(
                 result.add_fold(candidates[name], (fallbacks.training_set(name, seen), unseen))
             blended = sum(chosen[name] * result.misses() for name, result in more.items())
             gains = np.append(gains, (result.naive_misses**2 - blended**2) / scale**2)
-    return Weighing(chosen, errors, _is_convincing(gains))
+    return Weighing(chosen, errors, is_convincing(gains))
 
 
 def _race(
@@ -110,7 +110,8 @@ def _race(
     return results, running
 
 
-def _is_convincing(gains: np.ndarray) -> bool:
+def is_convincing(gains: np.ndarray) -> bool:
+    """Whether `gains` (N,) over a guess, as shares of its squared error, are beyond chance."""
     is_clear = gains.mean() > 1 - _CLEAR_ERROR and len(gains) >= _LEAST_FOR_CLEAR
     return bool(is_clear or gains.mean() > _CONVINCING * _standard_error(gains))
 

@@ -84,6 +84,15 @@ def read_log(
     for column in ends:
         is_cut = cells.text(column).str.lower().isin(["1", "1.0", "true", "yes"]).to_numpy()[ranked]
 
+    columns = {
+        (root, key)[: 2 if root == "observation" or len(each) > 1 else 1]: (
+            key,
+            getattr(space, "names", ()),
+        )
+        for root, each in (("observation", entries), ("action", actions))
+        for key, (_, space) in each.items()
+    }
+
     def one(name: str, start: int, stop: int) -> Episode:
         steps = slice(start, stop - 1 + has_action[stop - 1])
         shown = np.minimum(np.arange(start, steps.stop + 1), stop - 1)
@@ -93,7 +102,7 @@ def read_log(
             taken if len(taken) > 1 else taken.popitem()[1],
             rewards[steps],
             truncated=bool(is_cut[start:stop].any()),
-            extras={"name": name},
+            extras={"name": name, "columns": columns},
         )
 
     observed, taken = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from rudder_gym.models.encoded import FeatureModel
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
 from rudder_gym.models.sparse import terms as tables
 from rudder_gym.models.sparse.search import explain_returns
+from rudder_gym.models.sparse.selection import EXACT
 from rudder_gym.models.sparse.step_features import StepFeatures
+from rudder_gym.models.sparse.thresholds import WORTH_A_THRESHOLD, find_thresholds
 
 _MOST_EPISODES = 2048
 
@@ -75,8 +77,9 @@ class SparseModel(FeatureModel):
     """Fits the return as a short formula of each step, and pays it on that step.
 
     A term is a product of up to three features of the step, or a function of the final
-    observation, which is paid as it changes. `describe()` prints the formula. Like every built-in
-    model, it takes `keys`, `features`, `seed` and `device`.
+    observation, which is paid as it changes. A feature may be a threshold that it finds.
+    `describe()` prints the formula. Like every built-in model, it takes
+    `keys`, `features`, `seed` and `device`.
 
     Example:
         >>> import gymnasium as gym, rudder_gym as rg
@@ -96,7 +99,12 @@ class SparseModel(FeatureModel):
                 ranked[i] for i in np.linspace(0, len(ranked) - 1, _MOST_EPISODES, dtype=int)
             ]
         features = StepFeatures.fit(episodes, encoders, history=True)
-        terms, weights, _ = explain_returns(episodes, features)
+        terms, weights, unexplained = explain_returns(episodes, features)
+        if unexplained > EXACT and (found := find_thresholds(episodes, features, terms)):
+            extended = replace(features, observation=features.observation.with_thresholds(found))
+            *jumping, left = explain_returns(episodes, extended)
+            if left < WORTH_A_THRESHOLD * unexplained:
+                features, (terms, weights) = extended, jumping
         return SparsePredictor(Formula(features, terms, weights))
 
     def _load_predictor(self, state: dict[str, Any]) -> Predictor:

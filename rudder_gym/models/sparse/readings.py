@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +15,25 @@ _FAR_FROM_ZERO = 4.0
 """A reading this many of its own ranges away from 0 is centred, or all its products look alike."""
 
 
+class Threshold(NamedTuple):
+    """Is 1 where the reading at this index exceeds `level` by over a `margin` for rounding."""
+
+    reading: int
+    level: float
+    margin: float
+
+
 @dataclass(frozen=True, eq=False)
 class Readings:
-    """R numbers that are linear in an encoded vector. Formulas are short in these units.
+    """R numbers that are linear in an encoded vector, or thresholds. Formulas are short in these.
 
     Attributes:
-        weights: (D, R).
-        shift: (R,).
+        weights: (D, R - C).
+        shift: (R - C,).
         names: One for each reading.
         signed: (R,) whether it takes both signs.
         graded: (R,) whether it takes more than two values.
+        thresholds: (C, 2) for each of the last C readings, a linear one's index and a level.
     """
 
     weights: np.ndarray
@@ -31,6 +41,7 @@ class Readings:
     names: list[str]
     signed: np.ndarray
     graded: np.ndarray
+    thresholds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
 
     @classmethod
     def fit(
@@ -61,6 +72,21 @@ class Readings:
         signed = graded & (np.minimum(-low, high) > 1e-3 * (high - low))
         return cls(weights, shift, [*names, *numbers], signed, graded)
 
+    def with_thresholds(self, found: Sequence[Threshold]) -> Readings:
+        """These linear readings, and one more for each of `found`."""
+        neither = np.zeros(len(found), bool)
+        return replace(
+            self,
+            names=[*self.names, *(f"({self.names[t.reading]} > {t.level:.6g})" for t in found)],
+            signed=np.append(self.signed, neither),
+            graded=np.append(self.graded, neither),
+            thresholds=np.array([(t.reading, t.level + t.margin) for t in found]),
+        )
+
     def __call__(self, encoded: np.ndarray) -> np.ndarray:
         """(N, D) -> (N, R)."""
-        return encoded @ self.weights + self.shift
+        linear = encoded @ self.weights + self.shift
+        if not len(self.thresholds):
+            return linear
+        readings, levels = self.thresholds.T
+        return np.hstack([linear, linear[:, readings.astype(int)] > levels])

@@ -44,7 +44,7 @@ class TermSearch:
         regression: ReturnRegression,
     ) -> None:
         self._features, self._lengths = features, [len(episode) for episode in episodes]
-        sums = _EpisodeSums(episodes, features)
+        sums = EpisodeSums(episodes, features)
         pool = np.concatenate([tables.step_terms(features), tables.potentials(features)])
         self.pool = tables.cheapest(pool, features, _MOST_TERMS)
         regression.offer(sums(self.pool), tables.costs(self.pool, features))
@@ -72,7 +72,7 @@ class TermSearch:
         return terms, np.append(weights, constant / steps)
 
 
-class _EpisodeSums:
+class EpisodeSums:
     """Sums terms over each episode, a few episodes' features at a time."""
 
     def __init__(self, episodes: Sequence[EncodedEpisode], features: StepFeatures) -> None:

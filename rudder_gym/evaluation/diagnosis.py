@@ -1,0 +1,192 @@
+"""Measures, before any agent is trained, whether redistribution should help on a task."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.arguments import as_seed
+from rudder_gym.episodes import Episode, Episodes, Experience, all_equal, collect
+from rudder_gym.evaluation.influence import action_share
+from rudder_gym.evaluation.report import LEAST_EPISODES, Diagnosis
+from rudder_gym.features import FeatureFunction
+from rudder_gym.models.auto import AutoModel
+from rudder_gym.models.base import ReturnModel
+from rudder_gym.models.rewards import step_credits
+from rudder_gym.models.validation import fitted_copy, folds, sample_for_fit
+from rudder_gym.models.weighing import is_convincing
+
+_ENOUGH_STEPS, _MOST_STEPS = 25_000, 200_000
+_WANTED_EPISODES, _MOST_EPISODES = 64, 512
+_STEPS_FOR_ONE_FOLD = 8_000
+"""With more steps, a single fold is held out, since a fit then takes seconds."""
+_TIMED_STEPS = 500
+_FITS_PER_STEP = 3  # a learner refits whenever its memory has grown by half
+
+
+class _Test(NamedTuple):
+    """A model's `gains` over a guess on unseen episodes, whose mean is the share it explains."""
+
+    gains: np.ndarray
+    model: ReturnModel
+    seconds_per_step: float
+
+
+def diagnose(
+    source: gym.Env | Episodes,
+    *,
+    policy: Any = None,
+    keys: list[str] | None = None,
+    features: FeatureFunction | None = None,
+    seed: int | None = 0,
+) -> Diagnosis:
+    """Will redistribution help on this task? Print the result, or read its `.helps`.
+
+    Args:
+        source: An environment, which is played for about 25,000 steps or 64 episodes, or recorded
+            episodes, of which as many are taken.
+        policy: What plays the environment, as in `collect`. By default random actions.
+        keys: The observation entries that models use, as for every built-in model.
+        features: A function from one observation to a vector, instead of `keys`.
+        seed: Seeds the play, the models and the shuffles.
+
+    Example:
+        >>> import gymnasium as gym, rudder_gym as rg
+        >>> rg.diagnose(gym.make("Pendulum-v1")).helps
+        False
+    """
+    seed = as_seed(seed)
+    model = AutoModel(keys=keys, features=features, seed=seed)
+    episodes = _episodes_of(source, policy, seed)
+    model.check_spaces(episodes.observation_space, episodes.action_space)
+    unusual = int(
+        np.count_nonzero(~np.isclose(episodes.returns, np.median(episodes.returns), 1e-9, 0))
+    )
+    report = Diagnosis(len(episodes), sum(map(len, episodes)), unusual)
+    if len(episodes) < LEAST_EPISODES or unusual < 4:
+        return report
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*nothing to learn")
+        return _measured(report, model, episodes, np.random.default_rng(seed))
+
+
+def _episodes_of(source: Any, policy: Any, seed: int) -> Episodes:
+    if isinstance(source, Episodes):
+        if policy is not None:
+            raise ValueError("a policy plays an environment, but these episodes are recorded")
+        played = list(sample_for_fit(source, _ENOUGH_STEPS, _WANTED_EPISODES, seed))
+    elif hasattr(source, "reset"):
+        played, steps = [], 0
+        while steps < (_ENOUGH_STEPS if len(played) >= _WANTED_EPISODES else _MOST_STEPS):
+            played += collect(source, 1, policy, seed + len(played))
+            steps += len(played[-1])
+            if len(played) == _MOST_EPISODES:
+                break
+    else:
+        raise TypeError(
+            f"diagnose takes an environment or Episodes, got a {type(source).__name__}; "
+            "read files and tables with rudder_gym.datasets.load"
+        )
+    return Experience(played, source.observation_space, source.action_space)
+
+
+def _measured(
+    report: Diagnosis, model: AutoModel, episodes: Episodes, rng: np.random.Generator
+) -> Diagnosis:
+    timing, late = model.find_late_reward(episodes)
+    everything = sum(np.abs(episode.rewards).sum() for episode in episodes)
+    report = replace(report, timing=timing.kind)
+    if timing.lags:
+        share, delay = timing.lags.predictor.extent(list(map(timing.lags.encode, episodes)))  # type: ignore[attr-defined]
+        report = replace(report, timing="lagged", late_share=share, delay=delay)
+        late, judge, shuffled = episodes, _lag_errors, _with_shuffled_steps(episodes, rng)
+    elif late and not all_equal(late.returns):
+        share = np.abs(late.returns).sum() / everything if timing.kind == "on time" else 1.0
+        report = replace(report, late_share=min(float(share), 1.0))
+        judge, shuffled = _return_errors, _with_shuffled_returns(late, rng)
+    else:
+        return report
+
+    test = _held_out(model, late, judge)
+    half, control = _held_out(model, late, judge, stride=2), _held_out(model, shuffled, judge)
+    report = replace(
+        report,
+        explained=float(test.gains.mean()),
+        explained_by_half=float(half.gains.mean()),
+        control=float(control.gains.mean()),
+        is_convincing=is_convincing(test.gains) and test.gains.mean() > 2 * control.gains.mean(),
+        seconds_per_step=_FITS_PER_STEP * test.seconds_per_step + _scoring_time(test.model, late),
+    )
+    if not report.is_convincing:
+        return report
+    credits = step_credits([test.model.predict(episode) for episode in late])
+    return replace(
+        report,
+        delay=report.delay or _delay(credits),
+        action_share=action_share(model.encoded(late), credits, model.seed),
+    )
+
+
+Judge = Callable[[ReturnModel, Episodes, Episode], tuple[float, float]]
+"""From a model, its training episodes and an unseen one, to its and a guess's squared error."""
+
+
+def _held_out(model: ReturnModel, episodes: Episodes, judge: Judge, stride: int = 1) -> _Test:
+    """Test copies of `model` that are fitted on every `stride`-th training episode of a fold."""
+    errors = []
+    for seen, unseen in islice(
+        folds(episodes), 1 if sum(map(len, episodes)) > _STEPS_FOR_ONE_FOLD else None
+    ):
+        start = time.perf_counter()
+        fitted = fitted_copy(model, seen[::stride])
+        seconds = (time.perf_counter() - start) / sum(map(len, seen[::stride]))
+        errors += [judge(fitted, seen, episode) for episode in unseen]
+    own, naive = np.transpose(errors)
+    return _Test((naive - own) / (naive.mean() or 1.0), fitted, seconds)
+
+
+def _return_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:
+    guess = seen.returns.mean()
+    hidden = episode.with_rewards(np.zeros(len(episode)))
+    prediction = model.predict(hidden)[-1] if model.has_credit else guess
+    return (prediction - episode.total_reward) ** 2, (guess - episode.total_reward) ** 2
+
+
+def _lag_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:
+    """In proportion to the errors of the rewards with lags and without."""
+    gain = model.lag_gain(episode)
+    return 1 - gain, 1 + gain
+
+
+def _with_shuffled_returns(episodes: Episodes, rng: np.random.Generator) -> Episodes:
+    paid = zip(episodes, rng.permutation(episodes.returns), strict=True)
+    return episodes.replaced(e.with_rewards(np.append(e.rewards[:-1], last)) for e, last in paid)
+
+
+def _with_shuffled_steps(episodes: Episodes, rng: np.random.Generator) -> Episodes:
+    return episodes.replaced(e.with_rewards(rng.permutation(e.rewards)) for e in episodes)
+
+
+def _delay(credits: list[np.ndarray]) -> float:
+    """The steps from credit to the episode's end, weighted by how far it is from the usual."""
+    every = np.concatenate(credits)
+    sizes = (every - np.median(every)) ** 2
+    steps_left = np.concatenate([np.arange(len(credit))[::-1] for credit in credits])
+    is_steady = sizes.sum() <= 1e-9 * np.sum(every**2)
+    return float(np.average(steps_left, weights=None if is_steady else sizes))
+
+
+def _scoring_time(model: ReturnModel, episodes: Episodes) -> float:
+    """The seconds that a tracker takes for a step."""
+    tracker, steps = model.tracker(), list(islice(max(episodes, key=len).steps(), _TIMED_STEPS))
+    start = time.perf_counter()
+    for step in steps:
+        tracker.step(*step)
+    return (time.perf_counter() - start) / len(steps)

@@ -1,0 +1,84 @@
+"""How much of the credit the agent's actions decide, measured on recorded play alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from rudder_gym.models.predictor import EncodedEpisode
+from rudder_gym.models.torch_state import isolated_torch
+
+_HORIZON = 8
+_UPDATES, _BATCH, _WIDTH, _LEARNING_RATE = 1500, 256, 64, 3e-3
+_CONVINCING = 3.0  # standard errors; there are three tests
+
+
+def action_share(
+    episodes: Sequence[EncodedEpisode], credits: Sequence[np.ndarray], seed: int | None
+) -> float:
+    """Of what an observation leaves open about the credit to come, the share that the action tells.
+
+    One small network foretells a step's credit, its change on the next step, and its sum over the
+    next 8, with and without the action. The largest gain on held-out episodes counts, or 0 if none
+    is beyond chance.
+
+    Args:
+        episodes: At least 8.
+        credits: (T,) for each of them.
+        seed: Seeds the network.
+    """
+    owners = np.repeat(np.arange(len(episodes)), [len(episode) for episode in episodes])
+    observations, actions, targets = (
+        _standardised(np.concatenate(parts))
+        for parts in (
+            [episode.observations[:-1] for episode in episodes],
+            [episode.actions for episode in episodes],
+            [_targets(credit) for credit in credits],
+        )
+    )
+    is_held_out = owners % 4 == 0
+    training = torch.as_tensor(np.flatnonzero(~is_held_out))
+    with isolated_torch(seed):
+        network = torch.nn.Sequential(
+            torch.nn.Linear(observations.shape[1] + actions.shape[1] + 1, _WIDTH),
+            torch.nn.SiLU(),
+            torch.nn.Linear(_WIDTH, _WIDTH),
+            torch.nn.SiLU(),
+            torch.nn.Linear(_WIDTH, targets.shape[1]),
+        )
+
+        def squared_errors(rows: torch.Tensor, is_shown: torch.Tensor) -> torch.Tensor:
+            inputs = torch.cat([observations[rows], actions[rows] * is_shown, is_shown], dim=1)
+            return (network(inputs) - targets[rows]) ** 2
+
+        optimizer = torch.optim.AdamW(network.parameters(), _LEARNING_RATE, weight_decay=0.1)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _UPDATES)
+        is_shown = (torch.arange(_BATCH) % 2).float()[:, None]
+        for _ in range(_UPDATES):
+            optimizer.zero_grad()
+            rows = training[torch.randint(len(training), (_BATCH,))]
+            squared_errors(rows, is_shown).mean().backward()
+            optimizer.step()
+            schedule.step()
+        rows = torch.as_tensor(np.flatnonzero(is_held_out))
+        blind, informed = (
+            squared_errors(rows, torch.full((len(rows), 1), shown)).detach().numpy()
+            for shown in (0.0, 1.0)
+        )
+    # Steps of one episode are not independent, so the episodes are the samples.
+    gains = np.add.reduceat(blind - informed, np.unique(owners[is_held_out], return_index=True)[1])
+    is_clear = gains.mean(axis=0) * np.sqrt(len(gains) - 1) > _CONVINCING * gains.std(axis=0)
+    return float((is_clear * gains.sum(axis=0) / (blind.sum(axis=0) + 1e-12)).max())
+
+
+def _targets(credit: np.ndarray) -> np.ndarray:
+    padded = np.append(credit, np.zeros(_HORIZON))
+    totals = np.cumsum(padded)
+    following = padded[1 : len(credit) + 1]
+    return np.column_stack([credit, following - credit, totals[_HORIZON:] - totals[:-_HORIZON]])
+
+
+def _standardised(values: np.ndarray) -> torch.Tensor:
+    """Centred, and scaled to a deviation of 1, but a rare flag is not blown up."""
+    scale = np.maximum(values.std(axis=0), 0.1 * np.ptp(values, axis=0)) + 1e-12
+    return torch.as_tensor((values - values.mean(axis=0)) / scale, dtype=torch.float32)

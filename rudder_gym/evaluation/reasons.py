@@ -1,0 +1,95 @@
+"""Puts into words what a step did, and what was true when it did."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rudder_gym import trees
+from rudder_gym.episodes import Episode
+from rudder_gym.models.base import ReturnModel
+
+_MOST_NAMED = 3
+_OFTEN = 0.25
+"""A number that changes on a larger share of steps is a circumstance. Otherwise it is an event."""
+_MATTERS = 0.25  # of a step's credit
+_MOST_TRIED = 250_000  # numbers times steps: each number costs two predictions of the episode
+
+
+def action_of(episode: Episode, step: int) -> str:
+    """The action at `step`. Of one with several entries, those that are not 0 are named."""
+    entries, texts = list(trees.leaves(episode.actions)), []
+    for path, values in entries:
+        name, labels = _named(episode, "action", path)
+        if labels or len(entries) == 1 or values.dtype.kind not in "biuf" or values[step].any():
+            numbers = [_as_text(value, labels) for value in np.ravel(values[step])]
+            texts.append(f"{name}={numbers[0] if len(numbers) == 1 else f'({_listed(numbers)})'}")
+    return _listed(texts) or "no action"
+
+
+def changes(episode: Episode, step: int, only_events: bool = False) -> str:
+    """Name the numbers that `step` changed, those that seldom change first."""
+    found = [
+        (len(values), f"{path[-1] if path else 'the picture'} changes")
+        for path, values in trees.leaves(episode.observations)
+        if values.ndim > 2 and not np.array_equal(values[step], values[step + 1])
+    ]
+    for _, _, name, labels, column in _columns(episode):
+        count = int(np.count_nonzero(column[1:] != column[:-1]))
+        if column[step] != column[step + 1] and not (only_events and count > _OFTEN * len(episode)):
+            change = float(column[step + 1]) - float(column[step])
+            how = f"becomes {_as_text(column[step + 1], labels)}" if labels else f"{change:+.3g}"
+            found.append((count, f"{name} {how}"))
+    return _listed([text for _, text in sorted(found, key=lambda item: item[0])])
+
+
+def circumstances(model: ReturnModel, episode: Episode, steps: np.ndarray) -> list[str]:
+    """For each of `steps`, the numbers without whose values it would have got other credit."""
+    varying = [c for c in _columns(episode) if np.mean(c[-1][1:] != c[-1][:-1]) > _OFTEN]
+    if len(varying) * len(episode) > _MOST_TRIED or not len(steps):
+        return [""] * len(steps)
+
+    def credit_with(path: trees.Path, index: int, value: float) -> np.ndarray:
+        changed = episode.with_rewards(episode.rewards)
+        changed.observations = trees.map_leaves(np.copy, episode.observations)
+        leaf = trees.stacked_leaf(changed.observations, path, "observation")
+        (leaf if leaf.ndim == 2 else leaf[:, None])[steps, index] = value
+        return np.diff(model.predict(changed), prepend=0.0)[steps]
+
+    credit = np.diff(model.predict(episode), prepend=0.0)[steps]
+    found: list[list[tuple[float, str]]] = [[] for _ in steps]
+    for path, index, name, labels, column in varying:
+        if_low, if_high = (
+            np.abs(credit_with(path, index, value) - credit) for value in (min(column), max(column))
+        )
+        is_graded = column.dtype.kind == "f" and len(np.unique(column)) > 2
+        for row in np.flatnonzero(np.maximum(if_low, if_high) > _MATTERS * np.abs(credit)):
+            value = _as_text(column[steps[row]], labels)
+            level = "high" if if_low[row] > if_high[row] else "low"
+            text = f"{name} is {level} ({value})" if is_graded else f"{name} is {value}"
+            found[row].append((max(if_low[row], if_high[row]), text))
+    return [_listed([text for _, text in sorted(each, reverse=True)]) for each in found]
+
+
+def _columns(episode: Episode) -> Iterator[tuple[trees.Path, int, str, Sequence[str], np.ndarray]]:
+    """Each observed number outside pictures: its entry, index, name, categories and T+1 values."""
+    for path, values in trees.leaves(episode.observations):
+        if values.dtype.kind in "biuf" and values.ndim <= 2:
+            name, labels = _named(episode, "observation", path)
+            for index, column in enumerate(values.reshape(len(values), -1).T):
+                yield path, index, name + f"[{index}]" * (values.ndim > 1), labels, column
+
+
+def _named(episode: Episode, root: str, path: trees.Path) -> tuple[str, Sequence[str]]:
+    """An entry's name, and those of its categories if a table gave any."""
+    default = str(path[-1]) if path and isinstance(path[-1], str) else trees.path_name(root, path)
+    return episode.extras.get("columns", {}).get((root, *path), (default, ()))
+
+
+def _as_text(value: np.generic, labels: Sequence[str]) -> str:
+    if labels:
+        return labels[int(value)] or "empty"
+    return f"{value:.3g}" if isinstance(value, np.floating) else str(value)
+
+
+def _listed(texts: list[str]) -> str:
+    return ", ".join(texts[:_MOST_NAMED] + ["..."] * (len(texts) > _MOST_NAMED))
