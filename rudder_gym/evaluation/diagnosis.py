@@ -116,13 +116,14 @@ def _measured(
 
     test = _held_out(model, late, judge)
     half, control = _held_out(model, late, judge, stride=2), _held_out(model, shuffled, judge)
+    scoring = _scoring_time(test.model, episodes)
     report = replace(
         report,
         explained=float(test.gains.mean()),
         explained_by_half=float(half.gains.mean()),
         control=float(control.gains.mean()),
         is_convincing=is_convincing(test.gains) and test.gains.mean() > 2 * control.gains.mean(),
-        seconds_per_step=_FITS_PER_STEP * test.seconds_per_step + _scoring_time(test.model, late),
+        seconds_per_step=_FITS_PER_STEP * test.seconds_per_step + scoring,
     )
     if not report.is_convincing:
         return report

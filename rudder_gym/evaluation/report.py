@@ -123,5 +123,5 @@ class Diagnosis:
             )
         return [
             *found,
-            f"The wrapper would add about {1000 * self.seconds_per_step:.2g} ms a step.",
+            f"Online, learning that adds up to {1000 * self.seconds_per_step:.2g} ms a step.",
         ]

@@ -100,7 +100,8 @@ class SparseModel(FeatureModel):
             ]
         features = StepFeatures.fit(episodes, encoders, history=True)
         terms, weights, unexplained = explain_returns(episodes, features)
-        if unexplained > EXACT and (found := find_thresholds(episodes, features, terms)):
+        seen = encoders.observation
+        if unexplained > EXACT and (found := find_thresholds(episodes, features, terms, seen)):
             extended = replace(features, observation=features.observation.with_thresholds(found))
             *jumping, left = explain_returns(episodes, extended)
             if left < WORTH_A_THRESHOLD * unexplained:

@@ -16,11 +16,11 @@ _FAR_FROM_ZERO = 4.0
 
 
 class Threshold(NamedTuple):
-    """Is 1 where the reading at this index exceeds `level` by over a `margin` for rounding."""
+    """Is 1 where the reading at this index exceeds `level`."""
 
     reading: int
     level: float
-    margin: float
+    name: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +72,22 @@ class Readings:
         signed = graded & (np.minimum(-low, high) > 1e-3 * (high - low))
         return cls(weights, shift, [*names, *numbers], signed, graded)
 
+    def uncentred(self, reading: int, encoder: Encoder) -> tuple[str, float]:
+        """A reading's name before it was centred, and what was taken off it."""
+        column, *others = np.flatnonzero(self.weights[:, reading])
+        if others:
+            return self.names[reading], 0.0
+        return encoder.names[column], float(encoder.offset[column] - self.shift[reading])
+
     def with_thresholds(self, found: Sequence[Threshold]) -> Readings:
         """These linear readings, and one more for each of `found`."""
         neither = np.zeros(len(found), bool)
         return replace(
             self,
-            names=[*self.names, *(f"({self.names[t.reading]} > {t.level:.6g})" for t in found)],
+            names=[*self.names, *(each.name for each in found)],
             signed=np.append(self.signed, neither),
             graded=np.append(self.graded, neither),
-            thresholds=np.array([(t.reading, t.level + t.margin) for t in found]),
+            thresholds=np.array([(each.reading, each.level) for each in found]),
         )
 
     def __call__(self, encoded: np.ndarray) -> np.ndarray:

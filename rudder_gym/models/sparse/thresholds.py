@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rudder_gym.features import Encoder
 from rudder_gym.models.predictor import EncodedEpisode
 from rudder_gym.models.sparse import terms as tables
 from rudder_gym.models.sparse.readings import Threshold
@@ -23,9 +24,14 @@ _ROUNDING = 1e-5  # of a reading's range: a value at the level must not pass it 
 
 
 class _Suspect(NamedTuple):
-    """A `reading`, and its `values` and their `episodes` on the steps where it may count."""
+    """A `reading`, and its `values` and their `episodes` on the steps where it may count.
+
+    The values have their `centre` back, so that a round level is round in the env's units.
+    """
 
     reading: int
+    name: str
+    centre: float
     values: np.ndarray
     episodes: np.ndarray
 
@@ -42,7 +48,7 @@ class _Suspect(NamedTuple):
 
 
 def find_thresholds(
-    episodes: Sequence[EncodedEpisode], features: StepFeatures, terms: np.ndarray
+    episodes: Sequence[EncodedEpisode], features: StepFeatures, terms: np.ndarray, encoder: Encoder
 ) -> list[Threshold]:
     """Thresholds on the observation that explain most of what `terms` (M, 5) leave, or none."""
     pairs = _readings_used(terms, features)
@@ -54,7 +60,9 @@ def find_thresholds(
     for reading, choice in pairs:
         counts = np.ones(len(times), bool) if choice is None else acted[:, choice] > 0.5
         if counts.any() and np.ptp(seen[counts, reading]):
-            suspects.append(_Suspect(reading, seen[counts, reading], owners[counts]))
+            name, centre = features.observation.uncentred(reading, encoder)
+            values = seen[counts, reading] + centre
+            suspects.append(_Suspect(reading, name, centre, values, owners[counts]))
     returns = np.array([episode.total_reward for episode in episodes])
     known = np.column_stack([np.ones(len(returns)), EpisodeSums(episodes, features)(terms)])
     before = left = float(np.sum(_unexplained(known, returns) ** 2))
@@ -66,8 +74,10 @@ def find_thresholds(
         jumps[:, index] = suspect.passes(np.array([levels[index]]), len(returns))[:, 0]
     if left >= WORTH_A_THRESHOLD * before:
         return []
-    found = zip(suspects, levels, strict=True)
-    return [Threshold(suspect.reading, level, suspect.margin) for suspect, level in found]
+    return [
+        Threshold(each.reading, level + each.margin - each.centre, f"({each.name} > {level:.8g})")
+        for each, level in zip(suspects, levels, strict=True)
+    ]
 
 
 def _readings_used(terms: np.ndarray, features: StepFeatures) -> list[tuple[int, int | None]]:
