@@ -1,4 +1,4 @@
-"""Run by check_install.sh, where only the required packages are installed."""
+"""Run by check_install.sh, where no extra is needed."""
 
 import re
 import subprocess
@@ -15,8 +15,9 @@ package = Path(rg.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert (package / "py.typed").is_file()
 
-readme = Path(sys.argv[1]).read_text(encoding="utf-8")
-exec(re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0], {})
+readme, names = Path(sys.argv[1]).read_text(encoding="utf-8"), {}
+for snippet in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
+    exec(snippet.replace("100_000", "2_000"), names)
 subprocess.run(
     [Path(sys.executable).with_name("rudder-gym"), "-h"], check=True, capture_output=True
 )
