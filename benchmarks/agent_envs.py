@@ -28,9 +28,8 @@ class NoisyReturn(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._step += 1
         ended = self._step == self.STEPS
-        reward = 0.1 * (action == (self._cues[0] > 0)) + ended * self.np_random.normal(
-            0, self.NOISE
-        )
+        noise = self.np_random.normal(0, self.NOISE)
+        reward = (0.1 if action == (self._cues[0] > 0) else 0) + (noise if ended else 0)
         return self._draw_cues(), float(reward), ended, False, {}
 
     def _draw_cues(self) -> np.ndarray:

@@ -66,7 +66,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         chosen = select(rows, model=model, shuffled=shuffled)
         means = [np.mean([row[name] for row in chosen]) for name in (*CRAFTER_MILESTONES, "other")]
         ratio = ", ".join(f"{row['ratio']:.1f}" for row in chosen)
-        table.append([model + ", shuffled" * shuffled, ratio, *(f"{mean:.3f}" for mean in means)])
+        table.append(
+            [f"{model}, shuffled" if shuffled else model, ratio, *(f"{mean:.3f}" for mean in means)]
+        )
     header = [
         "Model",
         "Ratio in each",

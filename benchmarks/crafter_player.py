@@ -58,7 +58,7 @@ class Player:
         if held["stone_pickaxe"]:
             return None
         has_table = (world == MATERIAL_IDS["table"]).any()
-        wood_needed = 1 + (not held["wood_pickaxe"]) + WOOD_FOR_TABLE * (not has_table)
+        wood_needed = 1 + (not held["wood_pickaxe"]) + (0 if has_table else WOOD_FOR_TABLE)
         if held["wood"] < wood_needed:
             return self._use(world, (x, y), "tree", "do")
         if not has_table:

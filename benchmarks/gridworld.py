@@ -76,7 +76,7 @@ def optimal_value() -> float:
     outcomes = [[move(cell, action) for action in range(len(MOVES))] for cell in range(len(CELLS))]
     for _ in CELLS:
         values = np.array(
-            [max(r + GAMMA * values[to] * (not end) for to, r, end in each) for each in outcomes]
+            [max(r if end else r + GAMMA * values[to] for to, r, end in each) for each in outcomes]
         )
     return float(values[CELLS.index("S")])
 
@@ -102,7 +102,7 @@ def q_learning(arm: str, seed: int, episodes: int) -> Row:
             choices = (table[cell] == table[cell].max()) | (rng.random() < EXPLORATION)
             action = int((choices * rng.random(len(MOVES))).argmax())
             following, reward, terminated, truncated, _ = env.step(action)
-            target = float(reward) + GAMMA * table[following].max() * (not terminated)
+            target = float(reward) + (0 if terminated else GAMMA * table[following].max())
             table[cell, action] += STEP_SIZE * (target - table[cell, action])
             cell = following
         optimal.append(abs(greedy_value(table) - best) < 1e-9)

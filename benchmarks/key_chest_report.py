@@ -29,7 +29,7 @@ def published_scores() -> dict[tuple[str, str], float]:
     with Path(__file__).with_name("paper_table_a2.csv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             env = f"{row['observability']}-nk{row['keys']}-pl{row['loss_percent']}"
-            env += "-rnd" * int(row["random_features"])
+            env += "-rnd" if int(row["random_features"]) else ""
             last = row["learning_rate" if row["model"] == "lstm" else "mapping"]
             scores[env, f"{row['model']}/{row['history']}/{last}"] = float(row["rr_score"])
     return scores

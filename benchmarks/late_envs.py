@@ -234,7 +234,9 @@ class Umbrella(FixedLength):
             self._choice = int(action)
         noise = 0.0 if self._is_last else 2.0 * (self.np_random.random() < 0.5) - 1
         is_due = self._step == 0 if self.on_time else self._is_last
-        return noise + is_due * (1.0 if self._choice == self._forecast else -1.0)
+        if not is_due:
+            return noise
+        return noise + (1.0 if self._choice == self._forecast else -1.0)
 
 
 class KeyToDoor(FixedLength):

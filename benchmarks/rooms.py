@@ -98,7 +98,8 @@ def episodes_needed(task: str, count: int, arm: str, seed: int) -> Row:
 def _summary(episodes: np.ndarray) -> str:
     unfinished = np.count_nonzero(episodes == MOST_EPISODES)
     error = episodes.std() / np.sqrt(max(len(episodes) - 1, 1))
-    return f"{episodes.mean():,.0f} ± {error:,.0f}" + f" ({unfinished} cut)" * bool(unfinished)
+    cut = f" ({unfinished} cut)" if unfinished else ""
+    return f"{episodes.mean():,.0f} ± {error:,.0f}{cut}"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -248,14 +248,16 @@ class Anything(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.observation_space.seed(int(self.np_random.integers(2**31)))
-        self.left, self.owed = self.np_random.integers(1, self.longest + 1), 0.0
+        self.left, self.withheld = self.np_random.integers(1, self.longest + 1), 0.0
         return self.observation_space.sample(), {}
 
     def step(self, action):
         self.left -= 1
-        self.owed += self.scale * (1 + np.tanh(spaces.flatten(self.action_space, action)[0] * 1.0))
+        self.withheld += self.scale * (
+            1 + np.tanh(spaces.flatten(self.action_space, action)[0] * 1.0)
+        )
         ended, cut = self.left == 0, self.np_random.random() < 0.5
-        reward = self.owed if ended else self.scale * (self.np_random.random() < self.early)
+        reward = self.withheld if ended else self.scale * (self.np_random.random() < self.early)
         return self.observation_space.sample(), float(reward), ended and not cut, ended and cut, {}
 
 

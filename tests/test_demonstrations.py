@@ -84,7 +84,7 @@ def test_failing_changes_neither_sums_nor_the_guidance(runs):
     for episode, paid in play(env, 60):
         assert sum(paid) == pytest.approx(episode.total_reward, abs=1e-9)
     assert (env.model.describe().count(", kept"), env.model.say) == (14, 1)
-    assert len(env.rule.learner.demonstrations) == 4
+    assert len(env.shaper.learner.demonstrations) == 4
 
 
 def test_demonstrations_are_part_of_every_refit(runs):
@@ -150,7 +150,7 @@ def test_a_checkpoint_holds_the_demonstrations_and_the_guide(runs, tmp_path):
     second = rg.RewardRedistribution(CraftChain())
     second.load_learner(tmp_path / "learner")
     assert rg.load_model(tmp_path / "learner").choice == "alignment"
-    assert len(second.rule.learner.demonstrations) == 4
+    assert len(second.shaper.learner.demonstrations) == 4
     paid = [[e.rewards for e in rg.collect(env, 10, seed=1)] for env in (first, second)]
     np.testing.assert_array_equal(*paid)
 
@@ -162,12 +162,12 @@ def test_an_agents_file_resumes_a_wrapper_that_has_demonstrations(runs, tmp_path
     env = wrapped()
     agent = DQN("MlpPolicy", env, learning_starts=10**6, seed=0)
     agent.learn(600, RedistributionCallback()).save(tmp_path / "agent")
-    oldest = env.rule.learner._buffer.episodes[0]
+    oldest = env.shaper.learner._buffer.episodes[0]
     relabelled = agent.replay_buffer.rewards[:30, 0]
     np.testing.assert_allclose(relabelled, env.model.redistribute(oldest), atol=1e-6)
     env = wrapped()
     DQN.load(tmp_path / "agent", env).learn(60, RedistributionCallback())
-    assert env.rule.learner.episodes_seen == 22
+    assert env.shaper.learner.episodes_seen == 22
 
 
 def with_camera():

@@ -98,7 +98,7 @@ def test_what_cannot_be_diagnosed_is_named():
 
 def test_the_command_checks_a_table(visits, tmp_path, capsys):
     visits[: 10 * STEPS].to_csv(tmp_path / "visits.csv", index=False)
-    flags = "--episode-column patient --action-column drug --reward-column outcome".split()
+    flags = ["--episode-column", "patient", "--action-column", "drug", "--reward-column", "outcome"]
     assert main(["check", str(tmp_path / "visits.csv"), *flags]) == 0
     assert "Examined 10 episodes, with 100 steps. It is too early" in capsys.readouterr().out
 

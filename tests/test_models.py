@@ -77,7 +77,7 @@ def test_the_auto_model_learns_tasks_unlike_key_chest(task):
     assert accuracy(rg.AutoModel().fit(rg.collect(task(), 128)), task(), 15) > 0.85
 
 
-def test_a_sum_of_plain_facts_is_not_mistaken_for_milestones():
+def test_a_sum_of_plain_statistics_is_not_mistaken_for_milestones():
     rng = np.random.default_rng(0)
     held = np.maximum.accumulate(rng.random((48, 21, 3)) < 0.04, axis=1)
     seen = np.concatenate([held, rng.random((48, 21, 4)) < 0.3], axis=2).astype(np.float32)

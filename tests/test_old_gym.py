@@ -72,7 +72,7 @@ def test_time_outs_and_errors_are_truncations(old, flags, learned):
     env = rg.HopfieldRedistribution(old)
     env.reset()
     assert [env.step({"craft": 0}) for _ in range(old.steps)][-1][2:4] == flags
-    assert env.rule.learner.episodes_seen == learned
+    assert env.shaper.learner.episodes_seen == learned
 
 
 @pytest.mark.parametrize(("success", "paid"), [(1024, 1), (2048, 0)])

@@ -288,7 +288,7 @@ def test_a_learner_keeps_only_what_its_model_asks_for():
     def remembered(model):
         wrapped = rg.RewardRedistribution(rg.DelayedReward(with_a_clock(Coins())), model)
         rg.collect(wrapped, 1)
-        episode = wrapped.rule.learner._buffer.episodes[0]
+        episode = wrapped.shaper.learner._buffer.episodes[0]
         return episode.observations["pov"].shape[1:], [f.shape for f in episode.frames.values()]
 
     assert remembered("auto") == ((8, 8), [(24, 24, 3)])
@@ -301,7 +301,7 @@ def test_short_of_memory_a_learner_drops_old_pictures_and_keeps_their_episodes(m
     monkeypatch.setattr(buffer, "MAX_BYTES", 600_000)
     wrapped = rg.RewardRedistribution(rg.DelayedReward(with_a_clock(Coins())))
     rg.collect(wrapped, 90)
-    episodes = wrapped.rule.learner._buffer.episodes
+    episodes = wrapped.shaper.learner._buffer.episodes
     assert len(episodes) == 90 and episodes[-1].frames and not episodes[0].frames
     assert sum(frames.nbytes for e in episodes for frames in e.frames.values()) <= 600_000
     assert wrapped.model.errors["picture"] < 0.05 and wrapped.model.say == 1
@@ -311,7 +311,7 @@ def test_an_episode_with_too_many_pictures_is_learned_from_without_them(monkeypa
     monkeypatch.setattr(memory, "MAX_FRAME_BYTES", 100)
     wrapped = rg.RewardRedistribution(rg.DelayedReward(with_a_clock(Coins())))
     rg.collect(wrapped, 10)
-    assert not any(episode.frames for episode in wrapped.rule.learner._buffer.episodes)
+    assert not any(episode.frames for episode in wrapped.shaper.learner._buffer.episodes)
     assert wrapped.model.episodes_fitted > 4 and "pov" not in wrapped.model.describe()
 
 

@@ -34,7 +34,7 @@ def test_whatever_saves_the_agent_saves_the_learner(tmp_path):
         second = VecRedistribution(make_vec_env(Counting, 2), "sparse")
         agent = A2C.load(tmp_path / "rl_model_300_steps", second)
         agent.learn(100, RedistributionCallback(checkpoint=checkpoint))
-        assert second.rule.learner.episodes_seen == episodes
+        assert second.shaper.learner.episodes_seen == episodes
 
 
 def test_an_agent_says_so_if_its_learner_cannot_be_saved(tmp_path):
@@ -102,7 +102,7 @@ def test_episodes_are_rebuilt_from_a_full_buffer_of_many_envs(algorithm, policy,
     agent = algorithm(policy, recorder, **quiet).learn(2 * 4 * size)
     agent.set_env(VecRedistribution(make_vec_env(task, 2), model, learn=False))
     agent.learn(0, RedistributionCallback())
-    episode, buffer = recorder.rule.learner._buffer.episodes[-1], agent.replay_buffer
+    episode, buffer = recorder.shaper.learner._buffer.episodes[-1], agent.replay_buffer
     rewards = buffer.rewards[np.arange(buffer.pos - size, buffer.pos), 1]
     credit = np.diff(model.predict(episode), prepend=0)
     np.testing.assert_allclose(np.diff(rewards)[:-1], np.diff(credit)[:-1], atol=1e-3)

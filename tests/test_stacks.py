@@ -206,7 +206,7 @@ def test_stats_hold_the_true_return_through_shaping():
 )
 def test_a_spec_shares_its_model_and_can_be_json(wrap, env, model):
     spec = wrappers.OrderEnforcing(wrap(env, model)).spec
-    rebuilt = gym.make(copy.deepcopy(spec)).get_wrapper_attr("rule")
+    rebuilt = gym.make(copy.deepcopy(spec)).get_wrapper_attr("shaper")
     assert getattr(rebuilt, "_credit", rebuilt).model is model
     with pytest.raises(ValueError, match="came through JSON"):
         gym.make(EnvSpec.from_json(spec.to_json()))

@@ -59,7 +59,7 @@ class Wrappers(RuleBasedStateMachine):
             envs = gym.vector.SyncVectorEnv(makers, autoreset_mode=self.kind)
             self.env = rg.VectorRedistribution(envs, model)
         self.env.reset()
-        self.learner = self.env.rule.learner
+        self.learner = self.env.shaper.learner
 
     def teardown(self):
         if hasattr(self, "folder"):

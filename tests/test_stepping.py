@@ -23,7 +23,7 @@ BOX, TWO = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
 
 
 def remembered(env):
-    return env.rule.learner._buffer.episodes
+    return env.shaper.learner._buffer.episodes
 
 
 def eight(kind, model="additive"):

@@ -45,7 +45,9 @@ def test_released_learner_and_belief_files_open_whole(folder, env):
     np.testing.assert_allclose(
         wrapped.model.predict(EPISODE), EXPECTED[folder]["learner"], atol=1e-6
     )
-    assert wrapped.rule.learner.episodes_seen == len(wrapped.rule.learner._buffer.episodes) == 12
+    assert (
+        wrapped.shaper.learner.episodes_seen == len(wrapped.shaper.learner._buffer.episodes) == 12
+    )
     shaped = rg.BeliefShaping(env, beliefs())
     shaped.load_counts(folder / "counts.beliefs")
     assert shaped.counts == {"right": 2, "any": {0: 1, 1: 2}}
@@ -62,7 +64,7 @@ def test_released_files_of_pictures_open_whole_and_go_on_learning(folder):
     wrapped = rg.RewardRedistribution(rg.DelayedReward(Coins(side=16)))
     wrapped.load_learner(folder / "pictures" / "auto.learner")
     np.testing.assert_allclose(wrapped.model.predict(episode), saved["learner"], atol=1e-6)
-    assert len(wrapped.rule.learner._buffer.episodes) == 12
+    assert len(wrapped.shaper.learner._buffer.episodes) == 12
     rg.collect(wrapped, 48)
     assert (wrapped.model.choice, wrapped.model.say) == ("picture", 1)
 
@@ -77,7 +79,7 @@ def test_released_files_of_presets_give_the_same_predictions(folder):
 def test_a_released_learner_keeps_its_demonstrations_and_their_guide(env):
     wrapped = rg.RewardRedistribution(env)
     wrapped.load_learner(FORMATS[1] / "presets" / "guided.learner")
-    learner = wrapped.rule.learner
+    learner = wrapped.shaper.learner
     assert (len(learner.demonstrations), len(learner.guide.record)) == (4, 18)
 
 

@@ -85,7 +85,7 @@ def test_pictures_are_remembered_as_thumbnails(tmp_path):
     env = Anything(spaces.Box(0, 255, (64, 64, 3), np.uint8), spaces.Discrete(2))
     wrapped = rg.RewardRedistribution(env)
     episodes = rg.collect(wrapped, 6)
-    assert wrapped.rule.learner._buffer.episodes[0].observations.shape[1:] == (8, 8, 3)
+    assert wrapped.shaper.learner._buffer.episodes[0].observations.shape[1:] == (8, 8, 3)
     assert wrapped.model.predict(episodes[0]).shape == (len(episodes[0]),)
 
 
@@ -139,7 +139,7 @@ def test_one_learner_gets_every_envs_whole_episodes(mode):
         _, _, terminated, truncated, _ = envs.step(actions)
         if mode == AutoresetMode.DISABLED and (ended := terminated | truncated).any():
             envs.reset(options={"reset_mask": ended})
-    remembered = envs.rule.learner._buffer.episodes
+    remembered = envs.shaper.learner._buffer.episodes
     assert {(len(e), e.truncated) for e in remembered} == {(7, True), (11, True), (60, False)}
     for episode in remembered:  # the last observation is the episode's own, not the next one's
         cells = episode.observations["cell"]

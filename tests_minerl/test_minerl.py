@@ -65,7 +65,7 @@ def test_the_fake_env_steps_within_both_sides_spaces(env_id):
     assert (len(episode), episode.truncated) == (6, True)
     assert all(following in env.observation_space for *_, following in episode.steps())
     assert all(action in SPECS[env_id].action_space for action in sent)
-    assert env.rule.learner.episodes_seen == 1
+    assert env.shaper.learner.episodes_seen == 1
 
 
 def test_a_lost_connection_is_not_learned_from(monkeypatch):
@@ -75,7 +75,7 @@ def test_a_lost_connection_is_not_learned_from(monkeypatch):
     failure = old.observation_space.sample(), 0, True, {"error": "Connection timed out!"}
     monkeypatch.setattr(old.env, "step", lambda action: failure)
     assert env.step(env.action_space.sample())[2:4] == (False, True)
-    assert env.rule.learner.episodes_seen == 0
+    assert env.shaper.learner.episodes_seen == 0
 
 
 def test_spaces_shaped_as_minerl_1s_are_adapted():
@@ -157,7 +157,7 @@ def test_successes_without_video_guide_the_live_env(env_id, data):
 def test_ppo_trains_on_the_plain_env():
     redistributed = rg.HopfieldRedistribution(fake_env(PLAIN))
     PPO("MultiInputPolicy", rg.FlatSpaces(redistributed), **SHORT_PPO).learn(32)
-    assert redistributed.rule.learner.episodes_seen == 5
+    assert redistributed.shaper.learner.episodes_seen == 5
 
 
 def test_the_example_goes_from_a_folder_to_a_training_agent(data, tmp_path, monkeypatch):

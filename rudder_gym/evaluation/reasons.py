@@ -76,7 +76,7 @@ def _columns(episode: Episode) -> Iterator[tuple[trees.Path, int, str, Sequence[
         if values.dtype.kind in "biuf" and values.ndim <= 2:
             name, labels = _named(episode, "observation", path)
             for index, column in enumerate(values.reshape(len(values), -1).T):
-                yield path, index, name + f"[{index}]" * (values.ndim > 1), labels, column
+                yield path, index, f"{name}[{index}]" if values.ndim > 1 else name, labels, column
 
 
 def _named(episode: Episode, root: str, path: trees.Path) -> tuple[str, Sequence[str]]:

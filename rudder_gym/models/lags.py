@@ -162,7 +162,7 @@ class RewardRegression:
         later = np.minimum(sources[:, None] + lags, len(self._times) - 1)
         is_inside = (self._times[later] == self._times[sources, None] + lags) & self._counted[later]
         formula, error, tried = self.on_time, self.error, np.zeros(len(lags), bool)
-        for search in range(_SEARCHES * bool(len(lags))):
+        for search in range(_SEARCHES if len(lags) else 0):
             # Where the state moves smoothly, the present mimics the past and blurs the residual.
             target = self._rewards - (self._predicted(formula) if search else 0)
             target = (target[later] - target[self._counted].mean()) * is_inside

@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from rudder_gym.datasets.replay_buffer import ReplayRows
 from rudder_gym.sb3.checkpoints import keep_with
 from rudder_gym.sb3.replay import IRCRRelabeller, ModelRelabeller
-from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
-from rudder_gym.shaping.rule import HER_REFUSAL
+from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
+from rudder_gym.shaping.shaper import HER_REFUSAL
 from rudder_gym.wrappers.stack import layers
 
 _LOGGED = ("true_return", "return_spread", "held_out_error", "say", "fits")
@@ -37,7 +37,7 @@ class RedistributionCallback(BaseCallback):
             raise ValueError(f"relabel must be 'model', 'ircr' or None, got {relabel!r}")
         super().__init__()
         self.relabel, self.checkpoint = relabel, checkpoint
-        self._rules: dict[range, Redistribution] = {}
+        self._shapers: dict[range, Redistribution] = {}
         self._rows: ReplayRows | None = None
         self._relabellers: list[Any] = []
         self._logged_episodes = 0
@@ -47,27 +47,27 @@ class RedistributionCallback(BaseCallback):
         buffer = getattr(self.model, "replay_buffer", None)
         if isinstance(buffer, HerReplayBuffer):
             raise NotImplementedError(HER_REFUSAL)
-        rules = _find_rules(self.training_env)
+        shapers = _find_shapers(self.training_env)
         if self.relabel == "ircr" and buffer is None:
             raise ValueError(f"IRCR needs a replay buffer, which {type(self.model).__name__} lacks")
-        if self.relabel != "ircr" and not rules:
+        if self.relabel != "ircr" and not shapers:
             raise ValueError(
                 "found no redistribution wrapper in this process: wrap the VecEnv in "
                 "VecRedistribution, or each env of a DummyVecEnv in RewardRedistribution"
             )
-        if self.checkpoint and rules:
-            keep_with(self.model, list(rules.values()))
-        rows, previous, self._rules = self._rows, self._rules, rules
+        if self.checkpoint and shapers:
+            keep_with(self.model, list(shapers.values()))
+        rows, previous, self._shapers = self._rows, self._shapers, shapers
         # Ctrl-C can come between storing a step and the next call here.
-        if rows and rows.buffer is buffer and rows.unseen <= 1 and rules == previous:
+        if rows and rows.buffer is buffer and rows.unseen <= 1 and shapers == previous:
             rows.catch_up()
             for relabeller in self._relabellers:
                 relabeller.resume(is_unbroken=self._paused_at is self.model._last_obs)
         else:
             self._start_relabelling(buffer)
         if self.relabel == "model" and self._rows:
-            for rule, relabeller in zip(rules.values(), self._relabellers, strict=True):
-                rule.listener = relabeller.note
+            for shaper, relabeller in zip(shapers.values(), self._relabellers, strict=True):
+                shaper.listener = relabeller.note
         self._relabel()
 
     def _start_relabelling(self, buffer: Any) -> None:
@@ -79,7 +79,7 @@ class RedistributionCallback(BaseCallback):
             self._relabellers = [IRCRRelabeller(self._rows)]
         else:
             self._relabellers = [
-                ModelRelabeller(self._rows, rule, envs) for envs, rule in self._rules.items()
+                ModelRelabeller(self._rows, shaper, envs) for envs, shaper in self._shapers.items()
             ]
 
     def _on_rollout_start(self) -> None:
@@ -90,7 +90,7 @@ class RedistributionCallback(BaseCallback):
             self._rows.catch_up()
         for relabeller in self._relabellers:
             relabeller.step_taken()
-        episodes = sum(rule.returns.episodes for rule in self._rules.values())
+        episodes = sum(shaper.returns.episodes for shaper in self._shapers.values())
         if episodes != self._logged_episodes:
             self._logged_episodes = episodes
             self._log()
@@ -102,8 +102,8 @@ class RedistributionCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self._relabel()
-        for rule in self._rules.values():
-            rule.listener = None
+        for shaper in self._shapers.values():
+            shaper.listener = None
 
     def _relabel(self) -> None:
         if self._rows:
@@ -112,7 +112,7 @@ class RedistributionCallback(BaseCallback):
             relabeller.update()
 
     def _log(self) -> None:
-        stats = [rule.stats() for rule in self._rules.values()]
+        stats = [shaper.stats() for shaper in self._shapers.values()]
         for name in _LOGGED:
             if values := [each[name] for each in stats if each[name] is not None]:
                 self.logger.record(f"rudder/{name}", float(np.mean(values)))
@@ -120,16 +120,16 @@ class RedistributionCallback(BaseCallback):
             self.logger.record("rudder/choice", stats[0]["choice"])
 
 
-def _find_rules(venv: VecEnv) -> dict[range, Redistribution]:
-    """Each redistribution rule under `venv`, by the indices of the envs that it pays."""
+def _find_shapers(venv: VecEnv) -> dict[range, Redistribution]:
+    """Each redistribution shaper under `venv`, by the indices of the envs that it pays."""
     *_, base = layers(venv)
     stacks: list[tuple[range, Any]] = [(range(venv.num_envs), venv)]
     if isinstance(base, DummyVecEnv):
         stacks += [(range(index, index + 1), env) for index, env in enumerate(base.envs)]
-    rules = {}
+    shapers = {}
     for envs, stack in stacks:
-        if host := next((e for e in layers(stack) if isinstance(e, RedistributionHost)), None):
-            rules[envs] = host.rule
+        if wrapper := next((e for e in layers(stack) if isinstance(e, RedistributionMixin)), None):
+            shapers[envs] = wrapper.shaper
             if stack is venv:
                 break
-    return rules
+    return shapers

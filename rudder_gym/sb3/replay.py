@@ -27,16 +27,16 @@ def _predictions(model: ReturnModel | None, episode: Episode) -> np.ndarray:
 
 
 class ModelRelabeller:
-    """Keeps the stored rewards of one rule's episodes equal to its current model's.
+    """Keeps the stored rewards of one shaper's episodes equal to its current model's.
 
     Args:
         rows: The buffer. Episodes that it holds already are rebuilt from it.
-        rule: Its listener must be set to `note`.
-        envs: Which of the buffer's envs the rule pays.
+        shaper: Its listener must be set to `note`.
+        envs: Which of the buffer's envs the shaper pays.
     """
 
-    def __init__(self, rows: ReplayRows, rule: Redistribution, envs: range) -> None:
-        self._rows, self._rule, self._envs = rows, rule, envs
+    def __init__(self, rows: ReplayRows, shaper: Redistribution, envs: range) -> None:
+        self._rows, self._shaper, self._envs = rows, shaper, envs
         self._ending: dict[int, tuple[Episode, np.ndarray]] = {}
         self._arrived: deque[tuple[Span, Episode, np.ndarray]] = deque()
         self._stored: deque[tuple[Span, Episode]] = deque()
@@ -44,15 +44,17 @@ class ModelRelabeller:
         self._version, self._say, self._unbroken_from = -1, 0.0, rows.added
         self._rebuilt = self._rebuild() if rows.added else []
 
-    def note(self, slot: int, episode: Episode, paid: np.ndarray) -> None:
-        """Hear from the rule of an episode that has just ended."""
-        self._ending[slot] = episode, paid
+    def note(self, env_index: int, episode: Episode, paid: np.ndarray) -> None:
+        """Hear from the shaper of an episode that has just ended."""
+        self._ending[env_index] = episode, paid
 
     def step_taken(self) -> None:
         """Hear from the agent that it is about to store a step."""
         stop = self._rows.added + 1
-        for slot, (episode, paid) in self._ending.items():
-            self._arrived.append((Span(self._envs[slot], stop - len(episode), stop), episode, paid))
+        for env_index, (episode, paid) in self._ending.items():
+            self._arrived.append(
+                (Span(self._envs[env_index], stop - len(episode), stop), episode, paid)
+            )
         self._ending.clear()
 
     def resume(self, is_unbroken: bool) -> None:
@@ -70,9 +72,9 @@ class ModelRelabeller:
             return
         self._take_in_rebuilt()
         self._take_in_arrivals()
-        model, is_fitted = self._rule.model, self._rule.has_fitted_model
-        if self._rule.learner.version != self._version:
-            self._version = self._rule.learner.version
+        model, is_fitted = self._shaper.model, self._shaper.has_fitted_model
+        if self._shaper.learner.version != self._version:
+            self._version = self._shaper.learner.version
             self._predictions.clear()
         up_to_date, say = len(self._predictions), model.say if is_fitted else 0.0
         say_moved = say != self._say and (abs(say - self._say) >= _SAY_CHANGE or say in (0, 1))
@@ -88,11 +90,13 @@ class ModelRelabeller:
         # A lump at a time limit is no more the last step's doing than any other's. Left there, it
         # is an outlier from which a critic takes thousands of updates to recover.
         is_lump = episode.truncated and not episode.rewards[:-1].any()
-        return settle(predictions, episode.rewards, self._say, self._rule.preserve_return, is_lump)
+        return settle(
+            predictions, episode.rewards, self._say, self._shaper.preserve_return, is_lump
+        )
 
     def _rebuild(self) -> list[tuple[Span, Episode]]:
-        rows, rule = self._rows, self._rule
-        spaces = rule.observation_space, rule.learner.spaces[1]
+        rows, shaper = self._rows, self._shaper
+        spaces = shaper.observation_space, shaper.learner.spaces[1]
         if (rows.buffer.observation_space, rows.buffer.action_space) != spaces:
             warnings.warn(
                 "the steps that the replay buffer holds already are not relabelled, because a "
@@ -103,7 +107,7 @@ class ModelRelabeller:
         rebuilt = []
         for span in (span for env in self._envs for span, is_whole in rows.pieces(env) if is_whole):
             observations, actions = rows.steps(span)
-            own, record = rows.own_rewards(span), Recording(rule.learner.memory)
+            own, record = rows.own_rewards(span), Recording(shaper.learner.memory)
             rewards = (rows.read(span) if own is None else own).tolist()
             for step in zip(observations[:-1], actions, rewards, strict=True):
                 record.add(*step)
@@ -114,7 +118,7 @@ class ModelRelabeller:
 
     def _take_in_rebuilt(self) -> None:
         """Early rewards that an old model may have paid wait until the env shows how it pays."""
-        returns = self._rule.returns
+        returns = self._shaper.returns
         if not returns.episodes and any(e.extras["may_be_moved"] for _, e in self._rebuilt):
             return
         for span, episode in self._rebuilt:

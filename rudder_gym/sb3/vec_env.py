@@ -1,4 +1,4 @@
-"""Hosts one reward rule for all the environments of an SB3 VecEnv."""
+"""Applies one reward shaper to all the environments of an SB3 VecEnv."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,29 +10,29 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, 
 
 from rudder_gym import trees
 from rudder_gym.arguments import require_single_agent
-from rudder_gym.shaping.beliefs import Belief, BeliefHost, BeliefRule
-from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
-from rudder_gym.shaping.rule import (
+from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
+from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
+from rudder_gym.shaping.shaper import (
     HER_REFUSAL,
-    RewardRule,
+    RewardShaper,
     Transition,
     final_observation,
-    spoiling_on_failure,
+    invalidating_on_failure,
 )
 from rudder_gym.wrappers.order import OrderCheck
 from rudder_gym.wrappers.stack import StackControls
 
 
-class VecRuleWrapper(StackControls, VecEnvWrapper):
-    """Pays the rewards that `rule` decides, and puts the envs' in `info["original_reward"]`."""
+class VecShapingWrapper(StackControls, VecEnvWrapper):
+    """Pays the rewards that `shaper` decides, and puts the envs' in `info["original_reward"]`."""
 
-    def __init__(self, venv: VecEnv, rule: RewardRule, monitor: bool) -> None:
+    def __init__(self, venv: VecEnv, shaper: RewardShaper, monitor: bool) -> None:
         if monitor and not (
             is_vecenv_wrapped(venv, VecMonitor) or all(venv.env_is_wrapped(Monitor))
         ):
             venv = VecMonitor(venv)
         super().__init__(venv)
-        self.rule = rule
+        self.shaper = shaper
         self._order = OrderCheck(self, changes_sums=monitor)
         self._observations: list[trees.Tree] = []
         self._actions: list[trees.Tree] = []
@@ -40,8 +40,8 @@ class VecRuleWrapper(StackControls, VecEnvWrapper):
     def reset(self) -> Any:
         self._order.look_outside()
         observations = self.venv.reset()
-        for slot in range(self.num_envs):
-            self.rule.begin(slot)
+        for env_index in range(self.num_envs):
+            self.shaper.begin(env_index)
         self._observations = trees.unbatch(self.observation_space, observations, self.num_envs)
         return observations
 
@@ -52,19 +52,25 @@ class VecRuleWrapper(StackControls, VecEnvWrapper):
         self.venv.step_async(actions)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        with spoiling_on_failure(self.rule, self.num_envs):
+        with invalidating_on_failure(self.shaper, self.num_envs):
             observations, rewards, dones, infos = self.venv.step_wait()
             previous = self._observations
             self._observations = trees.unbatch(self.observation_space, observations, self.num_envs)
             transitions = []
-            for slot, reward in enumerate(rewards.tolist()):
-                following, done, info = self._observations[slot], bool(dones[slot]), infos[slot]
+            for env_index, reward in enumerate(rewards.tolist()):
+                following, done, info = (
+                    self._observations[env_index],
+                    bool(dones[env_index]),
+                    infos[env_index],
+                )
                 if done:
-                    following = final_observation(info, "terminal_observation", previous[slot])
+                    following = final_observation(info, "terminal_observation", previous[env_index])
                 truncated = done and bool(info.get("TimeLimit.truncated"))
-                step = previous[slot], self._actions[slot], reward, following
-                transitions.append(Transition(slot, *step, done and not truncated, truncated, info))
-        paid = np.array(self.rule.rewards(transitions), dtype=np.result_type(rewards, np.float32))
+                step = previous[env_index], self._actions[env_index], reward, following
+                transitions.append(
+                    Transition(env_index, *step, done and not truncated, truncated, info)
+                )
+        paid = np.array(self.shaper.rewards(transitions), dtype=np.result_type(rewards, np.float32))
         return (
             observations,
             paid,
@@ -90,7 +96,7 @@ class VecRuleWrapper(StackControls, VecEnvWrapper):
             super().set_attr(attr_name, value, indices)
 
 
-class VecRedistribution(RedistributionHost, VecRuleWrapper):
+class VecRedistribution(RedistributionMixin, VecShapingWrapper):
     """`RewardRedistribution` for a VecEnv, with the same options: one learner for all its envs.
 
     Example:
@@ -101,18 +107,18 @@ class VecRedistribution(RedistributionHost, VecRuleWrapper):
     """
 
     def __init__(self, venv: VecEnv, model: Any = "auto", **options: Any) -> None:
-        rule = Redistribution(*_spaces(venv), model, **options)
-        VecRuleWrapper.__init__(self, venv, rule, monitor=not rule.preserve_return)
+        shaper = Redistribution(*_spaces(venv), model, **options)
+        VecShapingWrapper.__init__(self, venv, shaper, monitor=not shaper.preserve_return)
 
 
-class VecBeliefShaping(BeliefHost, VecRuleWrapper):
+class VecBeliefShaping(BeliefMixin, VecShapingWrapper):
     """`BeliefShaping` for a VecEnv, with the same options: one set of counts for all its envs."""
 
     def __init__(
         self, venv: VecEnv, beliefs: Sequence[Belief] = (), *, monitor: bool = True, **options: Any
     ) -> None:
-        rule = BeliefRule.for_env(*_spaces(venv), beliefs, **options)
-        VecRuleWrapper.__init__(self, venv, rule, monitor)
+        shaper = BeliefRule.for_env(*_spaces(venv), beliefs, **options)
+        VecShapingWrapper.__init__(self, venv, shaper, monitor)
 
 
 def _spaces(venv: VecEnv) -> tuple[gym.Space, gym.Space]:

@@ -1,1 +1,1 @@
-"""The reward rules, free of any environment API."""
+"""The reward shapers, free of any environment API."""

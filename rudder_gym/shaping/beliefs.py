@@ -16,7 +16,7 @@ from rudder_gym.arguments import require_choice, require_function
 from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.shaping.redistribution import Redistribution
 from rudder_gym.shaping.returns import RecentReturns
-from rudder_gym.shaping.rule import LearningHost, Transition
+from rudder_gym.shaping.shaper import LearningMixin, Transition
 from rudder_gym.trees import Tree
 
 PSEUDO_COUNT = 3000.0
@@ -120,9 +120,9 @@ class BeliefRule:
         pseudo_count: float | None = None,
         **options: Any,
     ) -> BeliefRule:
-        """The rule of a wrapper, whose rewards are numbers. `BeliefShaping` has the arguments."""
-        rule = cls(beliefs or (), **options)
-        for name, belief in rule._beliefs.items():
+        """The shaper of a wrapper, whose rewards are numbers. `BeliefShaping` has the arguments."""
+        shaper = cls(beliefs or (), **options)
+        for name, belief in shaper._beliefs.items():
             if any(map(np.ndim, belief.fixed_means)):
                 raise ValueError(
                     f"belief {name!r} has a vector mean, but an env's reward is a number"
@@ -130,13 +130,13 @@ class BeliefRule:
         if model is None:
             if pseudo_count is not None:
                 raise ValueError("pseudo_count is for model=; give each Belief its own")
-            return rule
-        rule._model_pseudo_count = PSEUDO_COUNT if pseudo_count is None else pseudo_count
-        _check_pseudo_count(rule._model_pseudo_count, "the model's ")
-        rule._credit = Redistribution(observation_space, action_space, model, learn=False)
-        if rule._credit.model.episodes_fitted == 0:
+            return shaper
+        shaper._model_pseudo_count = PSEUDO_COUNT if pseudo_count is None else pseudo_count
+        _check_pseudo_count(shaper._model_pseudo_count, "the model's ")
+        shaper._credit = Redistribution(observation_space, action_space, model, learn=False)
+        if shaper._credit.model.episodes_fitted == 0:
             raise ValueError("the model knows nothing yet: only a fitted one can be a prior")
-        return rule
+        return shaper
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -169,7 +169,7 @@ class BeliefRule:
         reward: Any = 0.0,
         slot: int = 0,
     ) -> Any:
-        """The shaped reward that a transition would get in env `slot`. Nothing is counted."""
+        """The shaped reward that a transition would get in the env of index `slot`, uncounted."""
         credit = self._credit.peek(slot, observation, action, reward) if self._credit else None
         return self._shape((observation, action, next_observation), reward, credit, Counter())[0]
 
@@ -188,15 +188,15 @@ class BeliefRule:
 
         self._counts = read_file(path, {"beliefs": build})
 
-    def begin(self, slot: int) -> None:
-        """Note that env number `slot` was reset."""
-        self._returns.begin(slot)
+    def begin(self, env_index: int) -> None:
+        """Note that env number `env_index` was reset."""
+        self._returns.begin(env_index)
         if self._credit:
-            self._credit.begin(slot)
+            self._credit.begin(env_index)
 
-    def spoil(self, slot: int) -> None:
-        """Note that env number `slot` may have taken a step that this rule was not told of."""
-        self._returns.spoil(slot)
+    def invalidate(self, env_index: int) -> None:
+        """Note that this env may have taken a step that was not passed to `rewards`."""
+        self._returns.invalidate(env_index)
 
     def stats(self) -> dict[str, Any]:
         """The true returns, and the counts."""
@@ -250,27 +250,27 @@ class BeliefRule:
         return shaped, [key for key, _, _ in matches]
 
 
-class BeliefHost(LearningHost):
+class BeliefMixin(LearningMixin):
     """What every flavour of belief wrapper offers its user."""
 
     @property
     def counts(self) -> dict[str, Any]:
         """Matches so far by name: a number, or for a family a dict from index value to number."""
-        return self.rule.counts
+        return self.shaper.counts
 
     def query(
         self, observation: Tree, action: Tree, next_observation: Tree, reward: float = 0.0
     ) -> float:
         """The shaped reward that a transition would get now. Nothing is counted."""
-        return float(self.rule.query(observation, action, next_observation, reward))
+        return float(self.shaper.query(observation, action, next_observation, reward))
 
     def save_counts(self, path: FilePath) -> None:
         """Write the counts to one file."""
-        self.rule.save(path)
+        self.shaper.save(path)
 
     def load_counts(self, path: FilePath) -> None:
         """Resume from `save_counts`' file, which must be for beliefs of the same names."""
-        self.rule.load(path)
+        self.shaper.load(path)
 
 
 def _by_name(beliefs: list[Belief]) -> dict[str, Belief]:

@@ -1,4 +1,4 @@
-"""The redistribution rule that the single, vector and SB3 wrappers share."""
+"""Reward redistribution, as the single, vector and SB3 wrappers share it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from rudder_gym.models.trackers import RewardTracker, Step, step_trackers
 from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
 from rudder_gym.shaping.returns import RecentReturns
-from rudder_gym.shaping.rule import LearningHost, Transition
+from rudder_gym.shaping.shaper import LearningMixin, Transition
 from rudder_gym.trees import Tree
 
 _OTHER_SCALE = 10.0
@@ -48,7 +48,7 @@ class Redistribution:
 
     Attributes:
         returns: The true returns of the latest episodes.
-        listener: Called with the slot, the episode and the rewards paid, when one is learned from.
+        listener: Called with the env index, the episode and its rewards, when one is learned from.
             It is set while a replay buffer is relabelled.
     """
 
@@ -97,19 +97,20 @@ class Redistribution:
         """The true returns of the last 100 episodes."""
         return self.returns.latest
 
-    def begin(self, slot: int) -> None:
-        """Forget the episode of environment `slot`, if it was not finished."""
-        self.returns.begin(slot)
-        self._running.pop(slot, None)
+    def begin(self, env_index: int) -> None:
+        """Forget the episode of environment `env_index`, if it was not finished."""
+        self.returns.begin(env_index)
+        self._running.pop(env_index, None)
 
-    def spoil(self, slot: int) -> None:
-        """Do not learn from the running episode of environment `slot`."""
-        self.returns.spoil(slot)
-        self._running.setdefault(slot, _passing_through(0.0)).record = None
+    def invalidate(self, env_index: int) -> None:
+        """Do not learn from the running episode of environment `env_index`."""
+        self.returns.invalidate(env_index)
+        self._running.setdefault(env_index, _passing_through(0.0)).record = None
 
     def stats(self) -> dict[str, Any]:
         """The true returns, and how the model is doing."""
-        say, error = float(self.model.say * self.has_fitted_model), self.learner.held_out_error
+        say = float(self.model.say) if self.has_fitted_model else 0.0
+        error = self.learner.held_out_error
         is_idle = not self.learn and self.model.episodes_fitted == 0
         why = (
             "the wrapper is frozen, and has no fitted model"
@@ -135,7 +136,9 @@ class Redistribution:
         is_scored = False
         try:
             totals = self.returns.add(transitions)
-            episodes = [self._running.get(t.slot) or self._start(t.slot) for t in transitions]
+            episodes = [
+                self._running.get(t.env_index) or self._start(t.env_index) for t in transitions
+            ]
             paid = self._score(episodes, transitions)
             is_scored = True
             for total in totals:
@@ -147,42 +150,46 @@ class Redistribution:
         except BaseException:
             for step, remainder in zip(transitions, unpaid, strict=True):
                 if is_scored:
-                    self._running[step.slot].ledger.remainder = remainder
+                    self._running[step.env_index].ledger.remainder = remainder
                 else:
-                    self._running[step.slot] = _passing_through(remainder)
+                    self._running[step.env_index] = _passing_through(remainder)
             raise
         finally:
             for step in transitions:
                 if step.ended:
-                    self._running.pop(step.slot, None)
+                    self._running.pop(step.env_index, None)
 
-    def peek(self, slot: int, observation: Tree, action: Tree, reward: float) -> float:
+    def peek(self, env_index: int, observation: Tree, action: Tree, reward: float) -> float:
         """What a step that does not end the episode would be paid. Nothing advances."""
-        running = self._running.get(slot) or self._start(slot)
+        running = self._running.get(env_index) or self._start(env_index)
         return replace(running.ledger).pay(running.tracker.peek(observation, action), reward)
 
-    def _start(self, slot: int) -> _Running:
+    def _start(self, env_index: int) -> _Running:
         if self.learn and not self._checked_process:
             self._checked_process = True
             _warn_in_subprocess()
         record = Recording(self.learner.memory) if self.learn else None
         model = self.model
         if self.has_fitted_model and model.has_credit:
-            self._running[slot] = _Running(model, model.tracker(), Ledger(model.say), record)
+            self._running[env_index] = _Running(model, model.tracker(), Ledger(model.say), record)
         else:
-            self._running[slot] = _Running(None, RewardTracker(), Ledger(0.0), record)
-        return self._running[slot]
+            self._running[env_index] = _Running(None, RewardTracker(), Ledger(0.0), record)
+        return self._running[env_index]
 
     def _remainder(self, step: Transition) -> float:
         """What the episode has earned and not been paid, if `step` pays nothing."""
-        before = self._running[step.slot].ledger.remainder if step.slot in self._running else 0.0
+        before = (
+            self._running[step.env_index].ledger.remainder
+            if step.env_index in self._running
+            else 0.0
+        )
         return before + step.reward if math.isfinite(step.reward) else before
 
     def _score(self, episodes: list[_Running], transitions: Sequence[Transition]) -> list[float]:
         for running, step in zip(episodes, transitions, strict=True):
             if not math.isfinite(step.reward):
                 raise ValueError(
-                    f"the reward is {step.reward} at step {running.steps} of env {step.slot}, "
+                    f"the reward is {step.reward} at step {running.steps} of env {step.env_index}, "
                     "which is not finite"
                 )
         predictions = step_trackers(
@@ -210,7 +217,7 @@ class Redistribution:
                 try:
                     self._remember(running, running.record, last)
                 except ValueError as error:  # the other envs' episodes are still good
-                    refusals.append(f"the episode that env {last.slot} has ended: {error}")
+                    refusals.append(f"the episode that env {last.env_index} has ended: {error}")
         if self.learner.episodes_seen > seen:
             self.learner.update(revisable=self.listener is not None)
         if refusals:
@@ -222,7 +229,7 @@ class Redistribution:
         self.learner.remember(episode, running.model, predictions)
         if self.listener:
             paid = settle(predictions, episode.rewards, running.ledger.say, self.preserve_return)
-            self.listener(last.slot, episode, paid)
+            self.listener(last.env_index, episode, paid)
 
     def _check_scale(self, total: float) -> None:
         if self._expected_range is None or self.learner.fits:
@@ -237,21 +244,21 @@ class Redistribution:
             )
 
 
-class RedistributionHost(LearningHost):
+class RedistributionMixin(LearningMixin):
     """What every flavour of redistribution wrapper offers its user."""
 
     @property
     def model(self) -> Any:
         """The current model. While learning, each refit replaces it."""
-        return self.rule.model
+        return self.shaper.model
 
     def save_learner(self, path: FilePath) -> None:
         """Write the model, its say, the remembered episodes and the schedule to one file."""
-        self.rule.learner.save(path)
+        self.shaper.learner.save(path)
 
     def load_learner(self, path: FilePath) -> None:
         """Resume from `save_learner`'s file. Running episodes finish with their old model."""
-        self.rule.learner.load(path)
+        self.shaper.learner.load(path)
 
 
 def _passing_through(remainder: float) -> _Running:

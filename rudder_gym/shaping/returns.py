@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym.shaping.rule import Transition
+from rudder_gym.shaping.shaper import Transition
 
 
 class RecentReturns:
-    """Sums each env's rewards. Episodes that were lost or spoilt are left out.
+    """Sums each env's rewards. Episodes that were lost or invalidated are left out.
 
     Attributes:
         latest: The last 100 returns.
@@ -24,21 +24,21 @@ class RecentReturns:
         self.episodes, self.any_early = 0, False
         self._totals: dict[int, float] = {}
 
-    def begin(self, slot: int) -> None:
-        """Forget the running episode of environment `slot`."""
-        self._totals.pop(slot, None)
+    def begin(self, env_index: int) -> None:
+        """Forget the running episode of environment `env_index`."""
+        self._totals.pop(env_index, None)
 
-    def spoil(self, slot: int) -> None:
-        """Leave out the running episode of environment `slot`."""
-        self._totals[slot] = nan
+    def invalidate(self, env_index: int) -> None:
+        """Leave out the running episode of environment `env_index`."""
+        self._totals[env_index] = nan
 
     def add(self, transitions: Sequence[Transition]) -> list[float]:
         """Count these steps, and return the returns of the episodes that they end."""
         ended = []
         for step in transitions:
-            total = self._totals.pop(step.slot, 0.0) + step.reward
+            total = self._totals.pop(step.env_index, 0.0) + step.reward
             if not step.ended:
-                self._totals[step.slot] = total
+                self._totals[step.env_index] = total
                 self.any_early = self.any_early or step.reward != 0
             elif isfinite(total) and not step.is_lost:
                 ended.append(total)

@@ -1,1 +1,1 @@
-"""Thin Gymnasium shells around the reward rules, and observation and action wrappers."""
+"""Gymnasium wrappers of rewards, observations and actions."""

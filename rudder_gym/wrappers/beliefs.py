@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rudder_gym.envs.old_gym import from_gym
-from rudder_gym.shaping.beliefs import Belief, BeliefHost, BeliefRule
-from rudder_gym.wrappers.shell import RuleWrapper
+from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
+from rudder_gym.wrappers.single import ShapingWrapper
 
 
-class BeliefShaping(BeliefHost, RuleWrapper):
+class BeliefShaping(BeliefMixin, ShapingWrapper):
     """Blends prior beliefs into the reward, less with every transition that matches them.
 
     Args:
@@ -51,5 +51,5 @@ class BeliefShaping(BeliefHost, RuleWrapper):
         )
         del options["monitor"]
         env = from_gym(env)
-        rule = BeliefRule.for_env(env.observation_space, env.action_space, **options)
-        RuleWrapper.__init__(self, env, rule, monitor)
+        shaper = BeliefRule.for_env(env.observation_space, env.action_space, **options)
+        ShapingWrapper.__init__(self, env, shaper, monitor)

@@ -10,22 +10,22 @@ import gymnasium as gym
 from rudder_gym.arguments import require_function
 from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.shaping.returns import RecentReturns
-from rudder_gym.shaping.rule import Transition
+from rudder_gym.shaping.shaper import Transition
 from rudder_gym.trees import Tree
-from rudder_gym.wrappers.shell import RuleWrapper
+from rudder_gym.wrappers.single import ShapingWrapper
 
 
 @dataclass
-class _PotentialRule:
+class _PotentialShaper:
     potential: Callable[[Tree], float]
     gamma: float
     returns: RecentReturns = field(default_factory=RecentReturns)
 
-    def begin(self, slot: int) -> None:
-        self.returns.begin(slot)
+    def begin(self, env_index: int) -> None:
+        self.returns.begin(env_index)
 
-    def spoil(self, slot: int) -> None:
-        self.returns.spoil(slot)
+    def invalidate(self, env_index: int) -> None:
+        self.returns.invalidate(env_index)
 
     def stats(self) -> dict[str, Any]:
         return self.returns.stats()
@@ -45,7 +45,7 @@ class _PotentialRule:
         return value
 
 
-class PotentialShaping(RuleWrapper):
+class PotentialShaping(ShapingWrapper):
     """Adds `gamma * potential(next_observation) - potential(observation)` to each reward.
 
     The potential is 0 after termination. With the agent's own `gamma` the optimal policy stays the
@@ -64,4 +64,4 @@ class PotentialShaping(RuleWrapper):
         require_function("potential", potential)
         if not 0 <= gamma <= 1:
             raise ValueError(f"gamma must be from 0 to 1, got {gamma}")
-        RuleWrapper.__init__(self, from_gym(env), _PotentialRule(potential, gamma), monitor)
+        ShapingWrapper.__init__(self, from_gym(env), _PotentialShaper(potential, gamma), monitor)

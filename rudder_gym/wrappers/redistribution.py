@@ -7,11 +7,11 @@ from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.episodes import Episode
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.catalog import model_class
-from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
-from rudder_gym.wrappers.shell import RuleWrapper
+from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
+from rudder_gym.wrappers.single import ShapingWrapper
 
 
-class RewardRedistribution(RedistributionHost, RuleWrapper):
+class RewardRedistribution(RedistributionMixin, ShapingWrapper):
     """Moves reward to the steps that earned it. Each episode's rewards keep their sum.
 
     Args:
@@ -54,8 +54,8 @@ class RewardRedistribution(RedistributionHost, RuleWrapper):
             demonstrations=demonstrations,
         )
         env = from_gym(env)
-        rule = Redistribution(env.observation_space, env.action_space, **options)
-        RuleWrapper.__init__(self, env, rule, monitor=not preserve_return)
+        shaper = Redistribution(env.observation_space, env.action_space, **options)
+        ShapingWrapper.__init__(self, env, shaper, monitor=not preserve_return)
 
 
 class HopfieldRedistribution(RewardRedistribution):

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rudder_gym.shaping.rule import LearningHost
+from rudder_gym.shaping.shaper import LearningMixin
 
 GYMNASIUM_POOLS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
 
@@ -42,16 +42,18 @@ class StackControls:
             returns, and `episodes`. Redistribution adds `say`, `why_no_say`, `held_out_error`,
             `fits` and `choice`, and beliefs add `counts`.
         """
-        rules = [
-            vars(layer).get("rule") for layer in layers(self) if isinstance(layer, StackControls)
+        shapers = [
+            vars(layer).get("shaper") for layer in layers(self) if isinstance(layer, StackControls)
         ]
         # The innermost comes last, as only it sees the true return.
-        return {name: value for rule in rules if rule for name, value in rule.stats().items()}
+        return {
+            name: value for shaper in shapers if shaper for name, value in shaper.stats().items()
+        }
 
     def _set_learning(self, learn: bool) -> None:
         *wrappers, base = layers(self)
         for layer in wrappers:
-            if isinstance(layer, LearningHost):
+            if isinstance(layer, LearningMixin):
                 layer.learn = learn
         name = self._set_learning.__name__
         if isinstance(base, GYMNASIUM_POOLS) and all(base.call("has_wrapper_attr", name)):

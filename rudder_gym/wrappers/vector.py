@@ -1,4 +1,4 @@
-"""Hosts one reward rule for all the environments of a Gymnasium vector env."""
+"""Applies one reward shaper to all the environments of a Gymnasium vector env."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,19 +10,24 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from rudder_gym import trees
 from rudder_gym.arguments import require_single_agent
-from rudder_gym.shaping.beliefs import Belief, BeliefHost, BeliefRule
-from rudder_gym.shaping.redistribution import Redistribution, RedistributionHost
-from rudder_gym.shaping.rule import RewardRule, Transition, final_observation, spoiling_on_failure
+from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
+from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
+from rudder_gym.shaping.shaper import (
+    RewardShaper,
+    Transition,
+    final_observation,
+    invalidating_on_failure,
+)
 from rudder_gym.wrappers.order import OrderCheck
 from rudder_gym.wrappers.stack import GYMNASIUM_POOLS, StackControls
 
 
-class VectorRuleWrapper(StackControls, VectorWrapper):
-    """Pays the rewards that `rule` decides, and puts the envs' in `info["original_reward"]`."""
+class VectorShapingWrapper(StackControls, VectorWrapper):
+    """Pays the rewards that `shaper` decides, and puts the envs' in `info["original_reward"]`."""
 
-    def __init__(self, env: VectorEnv, rule: RewardRule, changes_sums: bool) -> None:
+    def __init__(self, env: VectorEnv, shaper: RewardShaper, changes_sums: bool) -> None:
         super().__init__(env)
-        self.rule = rule
+        self.shaper = shaper
         # A Sync or Async env shares its metadata with others of the class, so it knows best itself.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
@@ -39,8 +44,8 @@ class VectorRuleWrapper(StackControls, VectorWrapper):
         if previous and not isinstance(self.env.unwrapped, GYMNASIUM_POOLS):
             kept = np.flatnonzero(~is_reset)
             is_reset |= not all(data_equivalence(previous[i], self._observations[i]) for i in kept)
-        for slot in np.flatnonzero(is_reset).tolist():
-            self.rule.begin(slot)
+        for env_index in np.flatnonzero(is_reset).tolist():
+            self.shaper.begin(env_index)
         self._resetting[is_reset] = False
         return observations, _with_original(infos, np.zeros(self.num_envs), is_reset)
 
@@ -48,44 +53,44 @@ class VectorRuleWrapper(StackControls, VectorWrapper):
         if not self._observations:
             raise gym.error.ResetNeeded("call reset() before step()")
         chosen = trees.unbatch(self.single_action_space, actions, self.num_envs)
-        with spoiling_on_failure(self.rule, self.num_envs):
+        with invalidating_on_failure(self.shaper, self.num_envs):
             observations, rewards, terminated, truncated, infos = self.env.step(actions)
             previous, self._observations = self._observations, self._each(observations)
             ended, real = np.logical_or(terminated, truncated), ~self._resetting
             self._resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
             transitions = []
-            for slot in np.flatnonzero(real).tolist():
-                following, info = self._observations[slot], {}
-                if ended[slot]:
-                    info = _info_of(infos, slot)
-                if ended[slot] and self._mode == AutoresetMode.SAME_STEP:
-                    following = final_observation(info, "final_obs", previous[slot])
+            for env_index in np.flatnonzero(real).tolist():
+                following, info = self._observations[env_index], {}
+                if ended[env_index]:
+                    info = _info_of(infos, env_index)
+                if ended[env_index] and self._mode == AutoresetMode.SAME_STEP:
+                    following = final_observation(info, "final_obs", previous[env_index])
                     info = info.get("final_info", {})
-                step = previous[slot], chosen[slot], float(rewards[slot]), following
-                flags = bool(terminated[slot]), bool(truncated[slot])
-                transitions.append(Transition(slot, *step, *flags, info))
+                step = previous[env_index], chosen[env_index], float(rewards[env_index]), following
+                flags = bool(terminated[env_index]), bool(truncated[env_index])
+                transitions.append(Transition(env_index, *step, *flags, info))
         paid = np.array(rewards, dtype=np.result_type(rewards, np.float32))
-        paid[real] = self.rule.rewards(transitions)
+        paid[real] = self.shaper.rewards(transitions)
         return observations, paid, terminated, truncated, _with_original(infos, rewards, real)
 
     def _each(self, observations: Any) -> list[trees.Tree]:
         return trees.unbatch(self.single_observation_space, observations, self.num_envs)
 
 
-class VectorRedistribution(RedistributionHost, VectorRuleWrapper):
+class VectorRedistribution(RedistributionMixin, VectorShapingWrapper):
     """`RewardRedistribution` for a Gymnasium vector env, with the same options and one learner."""
 
     def __init__(self, env: VectorEnv, model: Any = "auto", **options: Any) -> None:
-        rule = Redistribution(*_spaces(env), model, **options)
-        VectorRuleWrapper.__init__(self, env, rule, changes_sums=not rule.preserve_return)
+        shaper = Redistribution(*_spaces(env), model, **options)
+        VectorShapingWrapper.__init__(self, env, shaper, changes_sums=not shaper.preserve_return)
 
 
-class VectorBeliefShaping(BeliefHost, VectorRuleWrapper):
+class VectorBeliefShaping(BeliefMixin, VectorShapingWrapper):
     """`BeliefShaping` for a Gymnasium vector env, with one set of counts and no `monitor`."""
 
     def __init__(self, env: VectorEnv, beliefs: Sequence[Belief] = (), **options: Any) -> None:
-        rule = BeliefRule.for_env(*_spaces(env), beliefs, **options)
-        VectorRuleWrapper.__init__(self, env, rule, changes_sums=True)
+        shaper = BeliefRule.for_env(*_spaces(env), beliefs, **options)
+        VectorShapingWrapper.__init__(self, env, shaper, changes_sums=True)
 
 
 def _spaces(env: VectorEnv) -> tuple[gym.Space, gym.Space]:
@@ -99,17 +104,17 @@ def _spaces(env: VectorEnv) -> tuple[gym.Space, gym.Space]:
     return env.single_observation_space, env.single_action_space
 
 
-def _info_of(infos: Any, slot: int) -> dict[str, Any]:
-    """The parts of one env's info that rules read, from Gymnasium's batched form or a list."""
+def _info_of(infos: Any, env_index: int) -> dict[str, Any]:
+    """The parts of one env's info that shapers read, from Gymnasium's batched form or a list."""
     if isinstance(infos, list):
-        return infos[slot]
-    has = {key for key in infos if f"_{key}" not in infos or infos[f"_{key}"][slot]}
+        return infos[env_index]
+    has = {key for key in infos if f"_{key}" not in infos or infos[f"_{key}"][env_index]}
     info = {
-        key: infos[key][slot]
+        key: infos[key][env_index]
         for key in has & {"error", "final_obs"}
         if isinstance(infos[key], np.ndarray)
     }
-    return info | {key: _info_of(infos[key], slot) for key in has & {"final_info"}}
+    return info | {key: _info_of(infos[key], env_index) for key in has & {"final_info"}}
 
 
 def _with_original(infos: Any, rewards: np.ndarray, is_real: np.ndarray) -> Any:

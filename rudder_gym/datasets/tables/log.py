@@ -271,7 +271,7 @@ def as_table(episodes: Episodes) -> Table:
             for index in np.ndindex(values.shape[1:]):
                 column = pd.Series(values[(slice(None), *index)], rows)
                 column = column.astype("Int64") if values.dtype.kind in "iub" else column
-                columns.append((name + f"{list(index)}" * bool(index), column.reindex(every)))
+                columns.append((f"{name}{list(index)}" if index else name, column.reindex(every)))
     rewards = pd.Series(np.concatenate([episode.rewards for episode in episodes]), steps)
     columns.append(("reward", rewards.reindex(every)))
     columns.append((TRUNCATED, np.repeat([e.truncated for e in episodes], counts) & ~is_step))

@@ -165,7 +165,7 @@ def _to_play(first: int, second: int) -> tuple[int, ...]:
 
 
 def _legal(board: Board, dice: tuple[int, ...]) -> np.ndarray:
-    high, low = (dice[0], dice[-1] * (dice[-1] != dice[0])) if dice else (0, 0)
+    high, low = (dice[0], 0 if dice[-1] == dice[0] else dice[-1]) if dice else (0, 0)
     return rules.legal_moves(board, 0, high, low).ravel()
 
 

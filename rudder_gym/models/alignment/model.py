@@ -127,7 +127,8 @@ class ProgressPredictor(Predictor):
         conditions, _, needed_until = self.strategy
         lines = [f"Each step of the strategy earns {self.share:.3g}, and the rest comes last:"]
         for index, name in enumerate(conditions.names(encoders.observation)):
-            lines.append(f"{index + 1:3}. {name}" + ", kept" * int(needed_until[index] > index))
+            kept = ", kept" if needed_until[index] > index else ""
+            lines.append(f"{index + 1:3}. {name}{kept}")
         if cost := self.worth * self.haste.cost / self.haste.time_limit:
             lines.append(f"Each step of the env costs {cost:.3g} until then.")
         if self.haste.fading:

@@ -13,7 +13,7 @@ from rudder_gym.models.predictor import EncodedEpisode
 
 @dataclass(frozen=True, eq=False)
 class Deadline:
-    """Episodes end after `steps` steps at the latest, with a last reward that their facts decide.
+    """Episodes end within `steps` steps, with a last reward that their statistics decide.
 
     Attributes:
         steps: The limit.
@@ -27,12 +27,12 @@ class Deadline:
 
     @classmethod
     def find(
-        cls, episodes: Sequence[EncodedEpisode], finals: np.ndarray, is_fact: np.ndarray
+        cls, episodes: Sequence[EncodedEpisode], finals: np.ndarray, is_found: np.ndarray
     ) -> Deadline | None:
         """The deadline, if several episodes met one and the final patterns (E, P) tell the pay."""
         lengths = np.array([len(episode) for episode in episodes])
         paid = np.array([episode.rewards[-1] for episode in episodes])
-        known = np.column_stack([finals * is_fact, np.ones(len(finals))])
+        known = np.column_stack([finals * is_found, np.ones(len(finals))])
         weights = np.linalg.lstsq(known, paid, rcond=1e-6)[0]
         is_explained = np.var(paid - known @ weights) < WELL_EXPLAINED * paid.var()
         if not is_explained or np.count_nonzero(lengths == lengths.max()) < 2:

@@ -119,9 +119,9 @@ def fit_default(
 ) -> MilestonePredictor:
     """Fit on `episodes`, keeping at most `limit` patterns in each memory."""
     found = explain_returns(episodes)
-    history, weights, is_fact = MilestoneHistory.build(found, episodes)
+    history, weights, is_found = MilestoneHistory.build(found, episodes)
     patterns, finals = history.patterns(episodes, np.float32)
-    deadline = None if found.is_partial else Deadline.find(episodes, finals, is_fact)
+    deadline = None if found.is_partial else Deadline.find(episodes, finals, is_found)
     steps = Steps(episodes, deadline.secured(patterns) if deadline else None)
     # A clock makes every visit to a state look new, so episodes could not share what they found.
     is_clock = steps.always_rising(patterns) & (not found.is_partial)

@@ -1,4 +1,4 @@
-"""The default history: it keeps track of the facts that the search found."""
+"""The default history: it keeps track of the statistics that the search found."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from rudder_gym.models.hopfield.search import NEVER, Explanation
 from rudder_gym.models.hopfield.values import linear_value
 from rudder_gym.models.predictor import EncodedEpisode
 
-# The weights that training starts from: a found fact, what leads up to one, and anything else.
-_FACT, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
+# The weights that training starts from: a found statistic, what leads up to one, and anything else.
+_FOUND, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
 IGNORED = 1e-6
 _SAMPLED_STEPS = 256
 _PLAIN_VARIANCE = 4.0
@@ -38,7 +38,7 @@ class MilestoneHistory:
         milestones: (4, M) their triggers, resets, counted events and needed counts.
         peaks: P.
         action_centre: (A,) what is taken off an action before it is summed.
-        readout: (D, 1) a linear estimate of the observation's value, if the facts leave much of
+        readout: (D, 1) a linear estimate of the observation's value, if statistics leave much of
             the return open, and otherwise (D, 0).
     """
 
@@ -53,7 +53,7 @@ class MilestoneHistory:
     def build(
         cls, found: Explanation, episodes: Sequence[EncodedEpisode]
     ) -> tuple[MilestoneHistory, np.ndarray, np.ndarray]:
-        """The history for `found`, each feature's first weight, and whether it holds a fact."""
+        """The history for `found`, each feature's first weight, and whether it is a statistic."""
         observations = np.concatenate([e.observations[:: 1 + len(e) // 256] for e in episodes])
         actions = np.concatenate([e.actions[:: 1 + len(e) // 256] for e in episodes])
         width, unit = observations.shape[1], np.zeros(len(found.events.weights))
@@ -85,16 +85,16 @@ class MilestoneHistory:
         plain = np.full(
             width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE))
         )
-        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FACT
-        count, moves = len(found.milestones), actions.shape[1] * bool(found.milestones)
+        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FOUND
+        count, moves = len(found.milestones), actions.shape[1] if found.milestones else 0
         # Summed actions would only make equal states look different, if observations show them.
         reckoning = IGNORED if moves and _is_predictable(episodes) else _LEAD_UP * 2 / max(2, moves)
         weights = np.repeat(
-            [_FACT, _LEAD_UP, reckoning, _FACT, _OTHER / 2, _FACT],
+            [_FOUND, _LEAD_UP, reckoning, _FOUND, _OTHER / 2, _FOUND],
             [count, 2 * count + len(used), moves, len(peaks), len(found.spare), len(sums)],
         )
-        weights = np.concatenate([plain, [_FACT] * found.is_partial, weights])
-        return history, weights, weights == _FACT
+        weights = np.concatenate([plain, [_FOUND] if found.is_partial else [], weights])
+        return history, weights, weights == _FOUND
 
     def start(self) -> np.ndarray:
         """The state before the first observation, shape (S,)."""
@@ -169,9 +169,8 @@ class MilestoneHistory:
         patterns = np.empty((0, 0))
         for t, count in enumerate(running):
             rows = starts[:count] + t
-            arrived = np.hstack(
-                [observations[rows], actions[rows], observations[rows - 1] * bool(t)]
-            )
+            previous = observations[rows - 1] if t else np.zeros_like(observations[rows])
+            arrived = np.hstack([observations[rows], actions[rows], previous])
             pattern = self.advance(states[:count], arrived)
             if not t:
                 patterns = np.empty((len(observations), pattern.shape[1]), dtype)
@@ -182,7 +181,8 @@ class MilestoneHistory:
     def _parts(self) -> list[slice]:
         count, events = self.milestones.shape[1], len(self.thresholds)
         sums = self.projection.shape[1] - events - self.peaks
-        sizes = [0, count, count, events, len(self.action_centre) * bool(count), self.peaks, sums]
+        moves = len(self.action_centre) if count else 0
+        sizes = [0, count, count, events, moves, self.peaks, sums]
         return [slice(*edges) for edges in pairwise(np.cumsum(sizes).tolist())]
 
 

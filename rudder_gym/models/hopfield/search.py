@@ -1,6 +1,6 @@
-"""Finds the few facts about an episode that explain its return.
+"""Finds the few statistics of an episode that explain its return.
 
-A fact is a feature's last, highest, lowest or summed value, or a milestone. Facts are added
+A statistic is a feature's last, highest, lowest or summed value, or a milestone. They are added
 greedily while the likelihood they gain exceeds the cost of naming them, both in nats.
 """
 
@@ -17,9 +17,9 @@ from rudder_gym.models.predictor import EncodedEpisode
 MAX_COUNT = 8
 NEVER = -1
 WELL_EXPLAINED = 0.05
-"""With at most this share of the variance left, the facts are taken to decide the return."""
+"""With at most this share of the variance left, the statistics are taken to decide the return."""
 
-_MAX_FACTS = 6
+_MAX_STATISTICS = 6
 _MAX_EPISODES = 256
 _EXACT = 1e-3
 """The unexplained share of variance that counts as none. It bounds an exact fit's likelihood."""
@@ -79,7 +79,7 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
             np.concatenate([costs, milestone_costs.ravel()]),
             target,
         )
-        # A greedy search can be led astray by one milestone that mimics several plain facts.
+        # A greedy search can be led astray by one milestone that mimics several plain statistics.
         best = max(best, with_milestones, key=lambda selection: selection.score)
         for index in (i - len(summaries) for i in best.chosen if i >= len(summaries)):
             trigger, reset, counted, extra = map(
@@ -145,7 +145,7 @@ def _milestone_costs(prior: np.ndarray) -> np.ndarray:
 def _select(
     columns: np.ndarray, costs: np.ndarray, target: np.ndarray, look_ahead: bool = False
 ) -> _Selection:
-    """Forward regression. With `look_ahead`, later facts may pay for earlier ones."""
+    """Forward regression. With `look_ahead`, later statistics may pay for earlier ones."""
     columns = columns - columns.mean(axis=0)
     norms = np.einsum("nk,nk->k", columns, columns)
     smallest = 1e-4 * norms + 1e-9  # less than this is rounding left by the projections
@@ -154,7 +154,7 @@ def _select(
     basis = np.zeros((0, len(target)), columns.dtype)
     chosen: list[int] = []
     left, score, selection = 1.0, 0.0, _Selection([], 1.0, 0.0)
-    while left > _EXACT and len(chosen) < _MAX_FACTS:
+    while left > _EXACT and len(chosen) < _MAX_STATISTICS:
         explained = (residual @ columns) ** 2 / np.maximum(norms, smallest) * (norms > smallest)
         freedom = len(target) - 2 - len(chosen)
         scores = freedom / 2 * np.log(left / np.maximum(left - explained, _EXACT)) - costs

@@ -1,4 +1,4 @@
-"""What a reward rule looks like to the wrappers that host it."""
+"""What the wrappers need of a reward shaper, whatever their env API."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +15,9 @@ HER_REFUSAL = (
 
 
 class Transition(NamedTuple):
-    """One real step of the environment numbered `slot`. A rule may keep its trees."""
+    """One real step of the environment numbered `env_index`. A shaper may keep its trees."""
 
-    slot: int
+    env_index: int
     observation: Tree
     action: Tree
     reward: float
@@ -37,19 +37,19 @@ class Transition(NamedTuple):
         return self.ended and ended_in_error(self.info)
 
 
-class RewardRule(Protocol):
+class RewardShaper(Protocol):
     """Decides the rewards of one or many environments."""
 
-    def begin(self, slot: int) -> None:
-        """Note that environment `slot` was reset, perhaps in the middle of an episode."""
+    def begin(self, env_index: int) -> None:
+        """Note that environment `env_index` was reset, perhaps in the middle of an episode."""
 
-    def spoil(self, slot: int) -> None:
-        """Note that environment `slot` may have taken a step that the rule was not told of."""
+    def invalidate(self, env_index: int) -> None:
+        """Note that this env may have taken a step that was not passed to `rewards`."""
 
     def rewards(self, transitions: Sequence[Transition]) -> list[float]:
-        """The reward to pay for each transition; there is at most one for each slot.
+        """The reward to pay for each transition; there is at most one for each env_index.
 
-        If it raises, the rule is still ready for the steps that follow these.
+        If it raises, the shaper is still ready for the steps that follow these.
         """
 
     def stats(self) -> dict[str, Any]:
@@ -57,13 +57,13 @@ class RewardRule(Protocol):
 
 
 @contextmanager
-def spoiling_on_failure(rule: RewardRule, count: int) -> Iterator[None]:
+def invalidating_on_failure(shaper: RewardShaper, count: int) -> Iterator[None]:
     """Step `count` envs in this. An error or Ctrl-C leaves it open which of them have moved."""
     try:
         yield
     except BaseException:
-        for slot in range(count):
-            rule.spoil(slot)
+        for env_index in range(count):
+            shaper.invalidate(env_index)
         raise
 
 
@@ -79,16 +79,21 @@ def final_observation(info: Mapping[str, Any], key: str, stand_in: Tree) -> Tree
     return stand_in
 
 
-class LearningHost:
-    """A wrapper whose rule can be frozen."""
+class LearningMixin:
+    """A wrapper whose shaper can be frozen."""
 
-    rule: Any
+    shaper: Any
+
+    @property
+    def rule(self) -> Any:
+        """The released name of `shaper`."""
+        return self.shaper
 
     @property
     def learn(self) -> bool:
         """Whether the wrapper learns from what it sees. `freeze` and `unfreeze` set it."""
-        return bool(self.rule.learn)
+        return bool(self.shaper.learn)
 
     @learn.setter
     def learn(self, value: bool) -> None:
-        self.rule.learn = value
+        self.shaper.learn = value

@@ -1,11 +1,11 @@
-"""Hosts a reward rule on a single environment."""
+"""Applies a reward shaper to a single environment."""
 
 from typing import Any, NoReturn
 
 import gymnasium as gym
 
 from rudder_gym import trees
-from rudder_gym.shaping.rule import HER_REFUSAL, RewardRule, Transition, spoiling_on_failure
+from rudder_gym.shaping.shaper import HER_REFUSAL, RewardShaper, Transition, invalidating_on_failure
 from rudder_gym.wrappers.base import StepResult, Wrapper
 from rudder_gym.wrappers.order import OrderCheck
 from rudder_gym.wrappers.stack import is_a, layers
@@ -20,16 +20,16 @@ class _TrueReturnInfo(dict[str, Any]):
         super().__setitem__(key, value)
 
 
-class RuleWrapper(Wrapper):
-    """Pays the rewards that `rule` decides, and puts the env's in `info["original_reward"]`."""
+class ShapingWrapper(Wrapper):
+    """Pays the rewards that `shaper` decides, and puts the env's in `info["original_reward"]`."""
 
-    def __init__(self, env: gym.Env, rule: RewardRule, monitor: bool) -> None:
+    def __init__(self, env: gym.Env, shaper: RewardShaper, monitor: bool) -> None:
         if monitor:
             from rudder_gym.wrappers.monitor import monitored  # it loads SB3
 
             env = monitored(env)
         Wrapper.__init__(self, env)
-        self.rule = rule
+        self.shaper = shaper
         self._has_own_monitor = any(is_a(layer, "TrueReturnMonitor") for layer in layers(env))
         self._order = OrderCheck(self, changes_sums=monitor)
         self._observation: trees.Tree = None
@@ -39,7 +39,7 @@ class RuleWrapper(Wrapper):
     ) -> tuple[Any, dict[str, Any]]:
         self._order.look_outside()
         observation, info = self.env.reset(seed=seed, options=options)
-        self.rule.begin(0)
+        self.shaper.begin(0)
         self._observation = trees.snapshot(observation)
         return observation, {**info, "original_reward": 0.0}
 
@@ -47,13 +47,13 @@ class RuleWrapper(Wrapper):
         if self._observation is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         chosen = trees.snapshot(action)
-        with spoiling_on_failure(self.rule, 1):
+        with invalidating_on_failure(self.shaper, 1):
             observation, reward, terminated, truncated, info = self.env.step(action)
             previous, self._observation = self._observation, trees.snapshot(observation)
             transition = Transition(
                 0, previous, chosen, float(reward), self._observation, terminated, truncated, info
             )
-        (paid,) = self.rule.rewards([transition])
+        (paid,) = self.shaper.rewards([transition])
         info = {**info, "original_reward": reward}
         if self._has_own_monitor and self._order.records_infos:
             info.pop("episode", None)
