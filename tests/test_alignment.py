@@ -6,14 +6,14 @@ import pytest
 from gymnasium import spaces
 
 import rudder_gym as rg
-from benchmarks import guided_agents, rooms
-from benchmarks.late_envs import CraftChain
+from benchmarks.demonstrations import agents, rooms
+from benchmarks.envs.late import CraftChain
 from rudder_gym.cli import main
 from rudder_gym.models.successes import successes
 from tests.recordings import minerl_arrays, write_run
 from tests.tasks import Anything, play, random_space
 
-CHAIN = guided_agents.TASKS["craft-chain"]
+CHAIN = agents.TASKS["craft-chain"]
 
 
 def episode(rows, prize=1.0):
@@ -42,7 +42,7 @@ def credit(model, rows):
 
 @pytest.mark.parametrize("count", [1, 2, 8])
 def test_each_stage_of_the_chain_gets_one_share_and_the_clock_none(count):
-    model = rg.AlignmentModel().fit(guided_agents.demonstrate(CHAIN, count, seed=0))
+    model = rg.AlignmentModel().fit(agents.demonstrate(CHAIN, count, seed=0))
     steps = [line.split(". ")[1] for line in model.describe().splitlines()[2:]]
     assert steps == [f"observation[{stage}] >= 1, kept" for stage in range(14)]
     for run in rg.collect(CraftChain(on_time=True), 5):
@@ -183,7 +183,7 @@ def test_on_any_spaces_live_rewards_equal_offline_ones_and_survive_saving(seed, 
 
 
 def test_the_default_aligns_successes_and_nothing_else():
-    chain = guided_agents.demonstrate(CHAIN, 4, seed=0)
+    chain = agents.demonstrate(CHAIN, 4, seed=0)
     by_speed = rooms.demonstrate(gym.make("FourRooms-v0").unwrapped, 20, seed=0)
     assert {rg.AutoModel().fit(runs).choice for runs in (chain, by_speed)} == {"alignment"}
     noise = np.random.default_rng(0).normal(100, 1, 4)

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import rudder_gym as rg
-from benchmarks.late_envs import Lagged, Umbrella
+from benchmarks.envs.late import Lagged, Umbrella
 from rudder_gym.models.earliness import lateness
 from rudder_gym.models.rewards import Ledger, settle
 from rudder_gym.models.trackers import RewardTracker

@@ -6,8 +6,8 @@ import torch
 from sb3_contrib import MaskablePPO
 
 import rudder_gym as rg
-from benchmarks import backgammon_td as td
-from benchmarks.backgammon_opponents import gnubg, gnubg_board, match, pubeval
+from benchmarks.backgammon import td
+from benchmarks.backgammon.opponents import gnubg, gnubg_board, match, pubeval
 from rudder_gym.envs import backgammon
 from rudder_gym.envs.backgammon import rules
 

@@ -7,7 +7,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rudder_gym as rg
-from benchmarks import gridworld
+from benchmarks.gridworld import priors
 from rudder_gym.sb3 import VecBeliefShaping
 from tests.conftest import KEY_CHEST
 from tests.tasks import play
@@ -134,12 +134,12 @@ def test_value_iteration_finds_the_shortest_way_round_the_wall():
     env.reset()
     steps = [env.step(action) for action in [0] * 4 + [1] * 9 + [2] * 4]
     assert steps[-1][1:3] == (1.0, True)
-    value = sum(step[1] * gridworld.GAMMA**t for t, step in enumerate(steps))
-    assert gridworld.optimal_value() == pytest.approx(value)
+    value = sum(step[1] * priors.GAMMA**t for t, step in enumerate(steps))
+    assert priors.optimal_value() == pytest.approx(value)
     env.reset()
     assert [env.step(1)[1:3] for _ in range(2)] == [(-0.01, False), (-1.0, True)]
 
 
 def test_a_wrong_belief_is_outgrown_and_a_wrong_bonus_is_not():
-    assert gridworld.q_learning("wrong belief", seed=100, episodes=200)["optimal"][-1]
-    assert not gridworld.q_learning("wrong bonus", seed=100, episodes=200)["optimal"][-1]
+    assert priors.q_learning("wrong belief", seed=100, episodes=200)["optimal"][-1]
+    assert not priors.q_learning("wrong bonus", seed=100, episodes=200)["optimal"][-1]

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
-from benchmarks import agents, demonstrations, key_chest
-from benchmarks.agent_tasks import TASKS, build_agent
-from benchmarks.key_chest_report import published_scores
+from benchmarks.agents import comparison
+from benchmarks.agents.tasks import TASKS, build_agent
+from benchmarks.demonstrations import milestones
+from benchmarks.key_chest import grid
+from benchmarks.key_chest.report import published_scores
 from benchmarks.runner import run_cells
 from benchmarks.summaries import interquartile_mean
 
@@ -44,15 +46,15 @@ def test_a_dask_cluster_gives_the_same_scores_as_this_process(tmp_path):
     processes = [
         subprocess.Popen(c, cwd=ROOT, env={**os.environ, "PYTHONPATH": str(ROOT)}) for c in commands
     ]
-    grid = "--envs POMDP-nk1-pl0 --sizes 8 --folds 2 --columns default hopfield/reset-max/linear"
-    grid += " lstm/none/1e-3"
+    part = "--envs POMDP-nk1-pl0 --sizes 8 --folds 2 --columns default hopfield/reset-max/linear"
+    part += " lstm/none/1e-3"
     try:
         with Client(scheduler_file=address_file, timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
             address = client.scheduler.address
         for name, where in (("cluster", f"--scheduler={address}"), ("local", "--workers=1")):
             folders = [f"--{kind}={tmp_path / name}" for kind in ("store", "output")]
-            key_chest.main([*grid.split(), where, *folders])
+            grid.main([*part.split(), where, *folders])
     finally:
         for process in processes:
             process.kill()
@@ -71,17 +73,17 @@ def test_a_dask_cluster_gives_the_same_scores_as_this_process(tmp_path):
 
 def test_the_papers_table_matches_the_grid():
     paper = published_scores()
-    assert set(paper) == {(e, c) for e in key_chest.ENVS for c in key_chest.PAPER_COLUMNS}
-    best = [paper[env, "hopfield/reset-max/linear"] for env in key_chest.ENVS]
+    assert set(paper) == {(e, c) for e in grid.ENVS for c in grid.PAPER_COLUMNS}
+    best = [paper[env, "hopfield/reset-max/linear"] for env in grid.ENVS]
     assert np.mean(best) == pytest.approx(77.3, abs=0.05)
 
 
 def test_summaries_of_runs():
     assert interquartile_mean([100, 1, 2, 3, 4, -50, 5, 6]) == 3.5
     run = {"returns": [0] * 12 + [1] * 28, "ends": list(range(10, 410, 10)), "steps": 400}
-    assert (agents.steps_to_success(run), agents.last_quarter(run)) == (300, 1)
+    assert (comparison.steps_to_success(run), comparison.last_quarter(run)) == (300, 1)
     low = np.arange(5.0)
-    assert agents.share_of_gain(low + 3, low, low + 4) == "0.75 [0.75, 0.75]"
+    assert comparison.share_of_gain(low + 3, low, low + 4) == "0.75 [0.75, 0.75]"
 
 
 def test_the_milestone_measure_compares_equal_windows_and_leaves_out_the_ends():
@@ -90,14 +92,14 @@ def test_the_milestone_measure_compares_equal_windows_and_leaves_out_the_ends():
             return np.cumsum([9, 0.1, 0, 1, 2, 0, -0.3, 0, 9])
 
     episode = rg.Episode(np.arange(10) > 6, np.zeros(9), np.zeros(9))
-    found = demonstrations.measure(Given(), [episode], [[3]])
+    found = milestones.measure(Given(), [episode], [[3]])
     # The pairs that are clear of the milestone have 0.1, 0.1, -0.3, -0.3 and 0.
     assert (found["ratio"], found["ratio_to_changes"]) == pytest.approx((3 / 0.16, 3 / 0.3))
 
 
 def test_the_controls_returns_say_nothing_of_how_far_a_run_got(episodes):
-    milestones = [[0] * (index // 6) for index in range(48)]
-    returns = demonstrations.unrelated_returns(episodes, milestones, seed=0).returns
+    reached = [[0] * (index // 6) for index in range(48)]
+    returns = milestones.unrelated_returns(episodes, reached, seed=0).returns
     assert returns.reshape(8, 6).sum(axis=1).tolist() == [3] * 8
 
 

@@ -8,18 +8,18 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
 import rudder_gym as rg
-from benchmarks import guided_agents
-from benchmarks.late_envs import CraftChain
+from benchmarks.demonstrations import agents
+from benchmarks.envs.late import CraftChain
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 from rudder_gym.shaping import learner
 from tests.tasks import Counting, Task, play
 
-CHAIN = guided_agents.TASKS["craft-chain"]
+CHAIN = agents.TASKS["craft-chain"]
 
 
 @pytest.fixture(scope="module")
 def runs():
-    return guided_agents.demonstrate(CHAIN, 4, seed=0)
+    return agents.demonstrate(CHAIN, 4, seed=0)
 
 
 class Levers(Task):
@@ -210,7 +210,7 @@ def test_unusable_demonstrations_are_refused_with_the_cause(runs, monkeypatch):
 
 
 def test_ppo_learns_the_chain_from_two_demonstrations():
-    assert guided_agents.train("craft-chain", "ours", 2, seed=7, steps=49_152)["success"] > 0.9
+    assert agents.train("craft-chain", "ours", 2, seed=7, steps=49_152)["success"] > 0.9
 
 
 def test_demonstrations_that_share_nothing_say_so_and_stand_back():

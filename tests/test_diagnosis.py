@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import rudder_gym as rg
-from benchmarks import agent_envs, late_envs
+from benchmarks.envs import catalog, late
 from rudder_gym import datasets
 from rudder_gym.cli import main
 
@@ -64,7 +64,7 @@ def test_noise_is_never_said_to_be_helped(seed):
 
 
 def test_credit_that_no_action_changes_is_no_help():
-    found = rg.diagnose(rg.DelayedReward(late_envs.Weather()))
+    found = rg.diagnose(rg.DelayedReward(late.Weather()))
     assert (found.helps, found.action_share) == (False, 0) and found.explained > 0.9
 
 
@@ -79,7 +79,7 @@ def test_a_lag_is_measured():
 
 
 def test_pictures_are_diagnosed_as_the_env_shows_them():
-    found = rg.diagnose(rg.collect(rg.DelayedReward(agent_envs.make("Catch")), 48))
+    found = rg.diagnose(rg.collect(rg.DelayedReward(catalog.make("Catch")), 48))
     assert found.explained > 0.9 and found.seconds_per_step > 0
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rudder_gym as rg
-from benchmarks.dense_reference import dense_loss, reset_max_patterns
+from benchmarks.speed.dense_reference import dense_loss, reset_max_patterns
 from rudder_gym.models.hopfield import retrieval
 from rudder_gym.models.hopfield.keys import KeyNetwork
 from rudder_gym.models.hopfield.memory import Memory

@@ -7,7 +7,7 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTransposeImage
 
 import rudder_gym as rg
-from benchmarks.credit import agreement
+from benchmarks.credit.agreement import agreement
 from rudder_gym.models import memory
 from rudder_gym.pictures import pool
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution

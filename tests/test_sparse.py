@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import rudder_gym as rg
-from benchmarks.late_envs import Dose, Trade
+from benchmarks.envs.late import Dose, Trade
 from rudder_gym.models.sparse.selection import Selection
 from tests.tasks import episodes_of, play
 

@@ -14,7 +14,8 @@ from minerl.herobraine.hero import spaces as minerl_spaces
 from stable_baselines3 import PPO
 
 import rudder_gym as rg
-from benchmarks import demonstrations, synthetic_minerl
+from benchmarks import synthetic_minerl
+from benchmarks.demonstrations import milestones
 from benchmarks.synthetic_minerl import OBFUSCATED, PLAIN
 from examples import minerl_agent
 from rudder_gym import trees
@@ -130,9 +131,9 @@ def test_our_reader_agrees_with_minerls_loader(env_id, data):
 
 def test_credit_finds_milestones_through_the_obfuscator(data):
     episodes = load_minerl(data, env_id=OBFUSCATED)
-    milestones = [np.flatnonzero(episode.extras["env_rewards"]) for episode in episodes[48:]]
+    reached = [np.flatnonzero(episode.extras["env_rewards"]) for episode in episodes[48:]]
     model = rg.HopfieldModel().fit(episodes[:48])
-    assert demonstrations.measure(model, episodes[48:], milestones)["ratio"] > 2
+    assert milestones.measure(model, episodes[48:], reached)["ratio"] > 2
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "minerl", "updates": 2}])

@@ -14,7 +14,7 @@ _CONVINCING = 3.0  # standard errors; there are three tests
 
 
 def action_share(
-    episodes: Sequence[EncodedEpisode], credits: Sequence[np.ndarray], seed: int | None
+    episodes: Sequence[EncodedEpisode], credits: Sequence[np.ndarray], seed: int
 ) -> float:
     """Of what an observation leaves open about the credit to come, the share that the action tells.
 

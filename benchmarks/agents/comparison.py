@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import figures
-from benchmarks.agent_tasks import RIVALS, TASKS, train
+from benchmarks.agents.tasks import RIVALS, TASKS, train
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import (
     distinct,
@@ -26,7 +26,7 @@ from benchmarks.summaries import (
 )
 
 SEEDS = 5
-PUBLISHED = Path(__file__).parent / "results" / "agents.csv"
+PUBLISHED = Path(__file__).parents[1] / "results" / "agents.csv"
 SUCCESS_WINDOW, SUCCESS_RATE = 20, 0.9
 _CURVE_POINTS = 16
 _COLOURS = {"plain": "C7", "ours": "C0", "limit": "k", "hopfield": "C9", "rrd": "C1", "ircr": "C2"}
@@ -180,7 +180,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
     write_csv(options.output / "agents.csv", rows)
     _draw(rows, options.output / "agents.png")
     publish(options.output / "agents.md", f"{_return_table(rows)}\n\n{_key_chest_table(rows)}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """What does the wrapper cost beside PPO with a CnnPolicy, on Breakout with its reward withheld?
 
-python -m benchmarks.atari_cost
+python -m benchmarks.pictures.atari_cost
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Align-RUDDER's rooms tasks: how soon does a Q-table get 80% of the demonstrations' return?
 
-python -m benchmarks.rooms
+python -m benchmarks.demonstrations.rooms
 """
 
 import argparse

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import backgammon_td as td
 from benchmarks import figures
-from benchmarks.backgammon_opponents import Player, gnubg, match, pubeval
+from benchmarks.backgammon import td
+from benchmarks.backgammon.opponents import Player, gnubg, match, pubeval
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
 from rudder_gym.envs.backgammon.rules import Board, legal_plays
@@ -106,7 +106,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
     axes[0].set(xscale="log", xlabel="training games", ylabel="% wins against pubeval")
     figures.save(axes, options.output / "backgammon.png")
     publish(options.output / "backgammon.md", _table(runs))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """From Crafter's pictures and 0/1 returns alone, does credit land on the milestones?
 
-python -m benchmarks.crafter_pictures
+python -m benchmarks.pictures.crafter
 """
 
 import argparse
@@ -10,7 +10,7 @@ import numpy as np
 
 import rudder_gym as rg
 from benchmarks.crafter_player import recording
-from benchmarks.demonstrations import (
+from benchmarks.demonstrations.milestones import (
     CRAFTER_MILESTONES,
     TRAINING_EPISODES,
     shuffled_returns,

@@ -1,6 +1,6 @@
 """What does each part of the milestone model earn? Each is switched off in turn.
 
-python -m benchmarks.ablation      # needs the synthetic MineRL recordings of seeds 0 and 1
+python -m benchmarks.credit.ablation      # needs the synthetic MineRL recordings of seeds 0 and 1
 """
 
 import argparse
@@ -14,8 +14,10 @@ import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks import agent_envs, credit, demonstrations
-from benchmarks.late_envs import Room
+from benchmarks.credit import agreement
+from benchmarks.demonstrations import milestones
+from benchmarks.envs import catalog
+from benchmarks.envs.late import Room
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, publish, select
 from rudder_gym.envs.key_chest import sample_episodes
@@ -59,15 +61,15 @@ def _rr_score(variant: str, size: int, stuck: int, seed: int) -> float:
 
 @cache
 def _late_and_on_time(env_id: str, seed: int) -> tuple[rg.Episodes, rg.Episodes]:
-    played = rg.collect(agent_envs.make(env_id, on_time=True), 144, seed=seed)
-    return played.replaced(credit.withheld(e, e.total_reward) for e in played), played
+    played = rg.collect(catalog.make(env_id, on_time=True), 144, seed=seed)
+    return played.replaced(agreement.withheld(e, e.total_reward) for e in played), played
 
 
 def _agreement(env_id: str, seed: int) -> float:
     late, on_time = _late_and_on_time(env_id, seed)
     model = rg.MilestoneModel(seed=seed).fit(late[:128])
     paid = [model.redistribute(episode) for episode in late[128:]]
-    return 100 * credit.agreement(paid, [episode.rewards for episode in on_time[128:]])
+    return 100 * agreement.agreement(paid, [episode.rewards for episode in on_time[128:]])
 
 
 def _room_accuracy(shows_key: bool, size: int, seed: int) -> float:
@@ -84,7 +86,7 @@ def _room_accuracy(shows_key: bool, size: int, seed: int) -> float:
 
 
 def _milestone_credit(seed: int) -> float:
-    row = demonstrations.score("synthetic-minerl", "milestone", False, seed - _SEED)
+    row = milestones.score("synthetic-minerl", "milestone", False, seed - _SEED)
     return 1000 * row["milestone_credit"]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import rudder_gym as rg
 from benchmarks import synthetic_minerl
-from benchmarks.credit import withheld
+from benchmarks.credit.agreement import withheld
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
 from rudder_gym import trees
@@ -166,7 +166,3 @@ def _draw_example(episodes: rg.Episodes, root: Path, output: Path) -> None:
         root / synthetic_minerl.OBFUSCATED, episode.extras["name"], len(episode)
     )
     rg.plot_credit(model, episode, plain=plain, top=8).savefig(output / "demonstration.png", dpi=90)
-
-
-if __name__ == "__main__":
-    main()

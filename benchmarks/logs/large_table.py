@@ -1,6 +1,6 @@
 """What does `rudder-gym relabel` cost on a large table, from file to relabelled file?
 
-python -m benchmarks.large_table
+python -m benchmarks.logs.large_table
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 pip install --no-deps d3rlpy==2.8.1   # it pins an older Gymnasium, which it does not need here
 pip install colorama dataclasses-json scikit-learn structlog
-python -m benchmarks.offline
+python -m benchmarks.logs.offline
 """
 
 import argparse
@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks import agent_envs
-from benchmarks.agent_tasks import EVALUATION_SEED
-from benchmarks.agents import share_of_gain
-from benchmarks.credit import withheld
+from benchmarks.agents.comparison import share_of_gain
+from benchmarks.agents.tasks import EVALUATION_SEED
+from benchmarks.credit.agreement import withheld
+from benchmarks.envs import catalog
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import (
     interquartile_mean,
@@ -80,7 +80,7 @@ def train(task: str, arm: str, seed: int) -> Row:
     import d3rlpy
 
     spec = TASKS[task]
-    env = agent_envs.make(spec.env_id)
+    env = catalog.make(spec.env_id)
     log = as_arrays(rewarded(rg.collect(env, spec.episodes, seed=seed), arm, seed))
     del log["next_observations"]
     if arm == "raw":  # d3rlpy drops the step before a time-out, which holds all of the reward

@@ -1,6 +1,6 @@
 """Does the verdict of `diagnose` agree with what the agents benchmark measured?
 
-python -m benchmarks.diagnosis
+python -m benchmarks.logs.diagnosis
 """
 
 import argparse
@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 import rudder_gym as rg
-from benchmarks import agents
-from benchmarks.agent_tasks import TASKS
+from benchmarks.agents import comparison
+from benchmarks.agents.tasks import TASKS
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, publish
 
@@ -33,8 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parse_options(parser, arguments, "diagnosis")
     cells = [{"task": task, "seed": seed} for task in options.tasks for seed in options.seeds]
     rows = run_cells(examine, cells, options.store, options.workers, options.scheduler)
-    trained = agents.read_rows(agents.PUBLISHED)
-    rows = [{**row, "has_helped": agents.has_helped(trained, row["task"])} for row in rows]
+    trained = comparison.read_rows(comparison.PUBLISHED)
+    rows = [{**row, "has_helped": comparison.has_helped(trained, row["task"])} for row in rows]
     write_csv(options.output / "diagnosis.csv", rows)
     table = [
         [row["task"], _WORDS[row["helps"]], _WORDS[row["has_helped"]], f"{row['seconds']:.0f}"]

@@ -1,6 +1,6 @@
 """Atari Bowling with its own rewards: does credit move to the pins, the steering and the throw?
 
-python -m benchmarks.bowling
+python -m benchmarks.pictures.bowling
 """
 
 import argparse

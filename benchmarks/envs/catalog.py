@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from benchmarks import late_envs
+from benchmarks.envs import late
 
 
 class NoisyReturn(gym.Env):
@@ -115,7 +115,7 @@ MAKERS: dict[str, Callable[..., gym.Env]] = {
     },
     "DoorKey": door_key,
     "ICU-Sepsis": icu_sepsis,
-    **{env.__name__: env for env in late_envs.FixedLength.__subclasses__()},
+    **{env.__name__: env for env in late.FixedLength.__subclasses__()},
 }
 
 

@@ -18,7 +18,7 @@ import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks.key_chest_report import report
+from benchmarks.key_chest.report import report
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import publish
 from rudder_gym.envs.key_chest import sample_episodes
@@ -140,7 +140,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         publish(options.output / f"key_chest_{options.preset}.md", tables)
     if len(rows) < len(cells):
         raise SystemExit(1)
-
-
-if __name__ == "__main__":
-    main()

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks import agent_envs
-from benchmarks.conv_encoder import ConvEncoder
-from benchmarks.credit import agreement, withheld
+from benchmarks.credit.agreement import agreement, withheld
+from benchmarks.envs import catalog
+from benchmarks.pictures.conv_encoder import ConvEncoder
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import distinct, markdown_table, publish, select
 
@@ -60,7 +60,7 @@ def arms_of(task: str) -> list[str]:
 def random_play(task: str, seed: int) -> rg.Episodes:
     """The episodes to fit on, followed by the test episodes."""
     env_id = f"ale_py:{task}-v5" if task.startswith("ALE") else task
-    env = agent_envs.make(env_id, **({} if task == "Catch" else {"max_episode_steps": STEP_LIMIT}))
+    env = catalog.make(env_id, **({} if task == "Catch" else {"max_episode_steps": STEP_LIMIT}))
     return rg.collect(env, TASKS[task].episodes + TASKS[task].tests, seed=seed)
 
 
@@ -124,7 +124,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(1)
     write_csv(options.output / "pictures.csv", rows)
     publish(options.output / "pictures.md", _table(rows))
-
-
-if __name__ == "__main__":
-    main()

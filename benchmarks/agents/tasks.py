@@ -13,7 +13,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import rudder_gym as rg
-from benchmarks import agent_envs
+from benchmarks.envs import catalog
 from rudder_gym.envs.key_chest import ExactModel
 from rudder_gym.pictures import is_picture
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
@@ -87,7 +87,7 @@ class Task:
     def make(self, arm: str = "plain") -> gym.Env:
         """The environment with its own rewards."""
         options = {"on_time": True} if self.late and arm == "limit" else {}
-        return agent_envs.make(self.env_id, **options)
+        return catalog.make(self.env_id, **options)
 
     def observed(self, env: gym.Env) -> gym.Env:
         """`env` as the agent sees it."""
@@ -236,7 +236,7 @@ def evaluate(task: Task, agent: Any | None) -> float:
     """The mean true return of `agent`, or of random actions, from the same starts for all."""
     if task.env_id == "ICU-Sepsis":
         uniform = np.full((716, 25), 1 / 25)
-        return agent_envs.sepsis_value(_probabilities(agent, np.arange(716)) if agent else uniform)
+        return catalog.sepsis_value(_probabilities(agent, np.arange(716)) if agent else uniform)
     env = task.observed(task.make())
     if task.env_id == "Umbrella" and agent:
         # The expected return. Forty random rewards an episode would drown a sampled one.

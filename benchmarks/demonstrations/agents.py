@@ -1,6 +1,6 @@
 """Does PPO learn a task that it never solves by chance, from a few successful runs?
 
-python -m benchmarks.guided_agents
+python -m benchmarks.demonstrations.agents
 """
 
 import argparse
@@ -17,8 +17,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import rudder_gym as rg
-from benchmarks.agent_tasks import EVALUATION_SEED
-from benchmarks.late_envs import CraftChain
+from benchmarks.agents.tasks import EVALUATION_SEED
+from benchmarks.envs.late import CraftChain
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, publish, select
 from rudder_gym.sb3 import VecRedistribution

@@ -150,7 +150,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
     write_csv(options.output / "gridworld.csv", runs + agents)
     header = ["Episodes to optimal: median (quartiles)", "Optimal at the end", "PPO's true return"]
     publish(options.output / "gridworld.md", markdown_table(["Shaping", *header], lines))
-
-
-if __name__ == "__main__":
-    main()

@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks import agent_envs
+from benchmarks.envs import catalog
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import distinct, markdown_table, publish, select
 from rudder_gym.models.catalog import MODEL_CLASSES, model_class
@@ -91,7 +91,7 @@ def random_play(task: str, seed: int) -> rg.Episodes:
     env_id, limit, _ = TASKS[task]
     options: dict[str, Any] = {"max_episode_steps": limit} if limit else {}
     count = max(setting.episodes for setting in SETTINGS.values()) + TEST_EPISODES
-    return rg.collect(agent_envs.make(env_id, **options), count, seed=seed)
+    return rg.collect(catalog.make(env_id, **options), count, seed=seed)
 
 
 def score(task: str, setting: str, model: str, seed: int) -> Row:
@@ -143,7 +143,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(1)
     write_csv(options.output / "credit.csv", rows)
     publish(options.output / "credit.md", _table(rows))
-
-
-if __name__ == "__main__":
-    main()

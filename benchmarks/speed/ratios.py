@@ -18,9 +18,9 @@ import torch
 
 import rudder_gym as rg
 from benchmarks import synthetic_minerl
-from benchmarks.agent_tasks import TASKS, build_agent
-from benchmarks.dense_reference import dense_loss
+from benchmarks.agents.tasks import TASKS, build_agent
 from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.speed.dense_reference import dense_loss
 from benchmarks.summaries import markdown_table, publish
 from rudder_gym.datasets import load_minerl
 from rudder_gym.envs.key_chest import sample_episodes
@@ -214,7 +214,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for figures in run_cells(PARTS[part], [{}], options.store, 2, options.scheduler):
             lines += figures.items()
     publish(options.output / "speed.md", markdown_table(["What", "Measured"], lines))
-
-
-if __name__ == "__main__":
-    main()

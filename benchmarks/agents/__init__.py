@@ -1,0 +1,1 @@
+"""Agents trained with and without the wrapper."""

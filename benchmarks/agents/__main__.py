@@ -1,0 +1,3 @@
+from benchmarks.agents.comparison import main
+
+main()

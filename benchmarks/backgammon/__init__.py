@@ -1,0 +1,1 @@
+"""Prior beliefs in backgammon."""

@@ -1,0 +1,3 @@
+from benchmarks.backgammon.self_play import main
+
+main()

@@ -1,0 +1,1 @@
+"""How well models find withheld rewards."""

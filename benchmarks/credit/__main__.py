@@ -1,0 +1,3 @@
+from benchmarks.credit.agreement import main
+
+main()

@@ -1,0 +1,3 @@
+from benchmarks.demonstrations.milestones import main
+
+main()

@@ -1,0 +1,3 @@
+from benchmarks.gridworld.priors import main
+
+main()

@@ -1,0 +1,1 @@
+"""The Hopfield-RUDDER paper's comparison."""

@@ -1,0 +1,3 @@
+from benchmarks.key_chest.grid import main
+
+main()

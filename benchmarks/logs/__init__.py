@@ -1,0 +1,1 @@
+"""Diagnosing and relabelling logged episodes."""

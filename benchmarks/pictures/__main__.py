@@ -1,0 +1,3 @@
+from benchmarks.pictures.agreement import main
+
+main()

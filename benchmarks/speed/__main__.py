@@ -1,0 +1,3 @@
+from benchmarks.speed.ratios import main
+
+main()
