@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-minerl test-wheel lint
+.PHONY: demo test test-minerl test-wheel lint docs
 
 demo: .venv/.demo
 	$(BIN)/python examples/quickstart.py
@@ -21,6 +21,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build
 
 .venv/.demo: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

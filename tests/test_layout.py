@@ -59,7 +59,7 @@ def test_every_public_name_is_documented():
     for module in (rg, rudder_gym.sb3, rudder_gym.datasets):
         for name in module.__all__:
             assert inspect.getdoc(getattr(module, name)), name
-            assert f"`{name}" in reference, name
+            assert f"::: {module.__name__}.{name}\n" in reference, name
 
 
 def test_type_checkers_see_the_names_that_are_loaded_lazily():

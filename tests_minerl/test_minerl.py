@@ -173,6 +173,6 @@ def test_the_manuals_snippet_runs(data, tmp_path, monkeypatch):
     monkeypatch.setattr(gym, "make", fake_env)
     shorten_training(monkeypatch)
     (tmp_path / "minerl-data").symlink_to(data)
-    (snippet,) = snippets(ROOT / "docs" / "demonstrations.md", "python minerl")
+    (snippet,) = snippets(ROOT / "docs" / "minerl.md", "python minerl")
     exec(snippet, {})
     assert (tmp_path / "credit.png").is_file()

@@ -31,6 +31,7 @@ SUCCESS_WINDOW, SUCCESS_RATE = 20, 0.9
 _CURVE_POINTS = 16
 _COLOURS = {"plain": "C7", "ours": "C0", "limit": "k", "hopfield": "C9", "rrd": "C1", "ircr": "C2"}
 _COLOURS |= {"unsettled": "C4", "no-bootstrap": "C5", "undiscounted": "C3", "spread": "C3"}
+_LABELS = {"rrd": "rrd-style"}  # it has our learner, and not the published one
 
 
 def steps_to_success(run: Row) -> float:
@@ -111,7 +112,7 @@ def _return_table(rows: Sequence[Row]) -> str:
                 share = share_of_gain(finals[arm], finals[best], finals["limit"])
             name = "" if index else f"{task} ({spec.steps:,} steps)"
             late = _summary(_column(rows, task, arm, "last_quarter"))
-            lines.append([name, arm, _summary(finals[arm]), share, late])
+            lines.append([name, _LABELS.get(arm, arm), _summary(finals[arm]), share, late])
     header = ["Task", "Arm", "Final true return", "Recovery", "Last quarter of training"]
     return markdown_table(header, lines)
 
@@ -139,7 +140,8 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
         edges = _edges(TASKS[task].steps)
         for arm in TASKS[task].arms:
             curves = [text.strip("[]").split() for text in _column(rows, task, arm, "curve")]
-            figures.band(ax, edges[1:] / 1000, np.array(curves, float), arm, _COLOURS[arm])
+            label = _LABELS.get(arm, arm)
+            figures.band(ax, edges[1:] / 1000, np.array(curves, float), label, _COLOURS[arm])
         ax.set_title(task)
     axes[0].figure.supxlabel("thousands of steps")
     axes[0].figure.supylabel("true return in training")

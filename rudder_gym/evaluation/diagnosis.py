@@ -57,7 +57,7 @@ def diagnose(
         features: A function from one observation to a vector, instead of `keys`.
         seed: Seeds the play, the models and the shuffles.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> rg.diagnose(gym.make("Pendulum-v1")).helps
         False

@@ -20,7 +20,7 @@ from rudder_gym.progress import progress
 
 # Random waves over one feature, two features and all of them (None): how many of each.
 _WAVES = ((1, 48), (2, 96), (None, 112))
-# RRD, after Ren et al. (2022).
+# RRD-style, after Ren et al. (2022).
 _HIDDEN, _SAMPLED_STEPS, _BATCH_EPISODES, _LEARNING_RATE = 256, 64, 4, 3e-4
 
 
@@ -153,7 +153,7 @@ def _fit_mlp(episodes: Sequence[EncodedEpisode], updates: int, device: str) -> M
     ]
     network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2]).to(device)
     optimizer = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
-    for _ in progress(range(updates), "fitting RRD"):
+    for _ in progress(range(updates), "fitting the network"):
         batch = torch.randint(len(episodes), (_BATCH_EPISODES, 1))
         steps = starts[batch] + torch.randint(2**40, (len(batch), _SAMPLED_STEPS)) % lengths[batch]
         means = network(features[steps].to(device)).mean(dim=1)

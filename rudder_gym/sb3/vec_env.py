@@ -99,7 +99,7 @@ class VecShapingWrapper(StackControls, VecEnvWrapper):
 class VecRedistribution(RedistributionMixin, VecShapingWrapper):
     """`RewardRedistribution` for a VecEnv, with the same options: one learner for all its envs.
 
-    Example:
+    Examples:
         >>> from stable_baselines3.common.env_util import make_vec_env
         >>> venv = VecRedistribution(make_vec_env("KeyChest-MDP-nk1-pl0-v0", n_envs=4))
         >>> venv.model.say

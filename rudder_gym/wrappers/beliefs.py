@@ -21,7 +21,7 @@ class BeliefShaping(BeliefMixin, ShapingWrapper):
         learn: Whether matches are counted. If not, the priors stop fading.
         monitor: Put SB3's Monitor inside, unless there is one, so that SB3 logs the true return.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> right = rg.Belief(lambda s, action, s2: action == 1, mean=0.5, pseudo_count=1)
         >>> env = rg.BeliefShaping(gym.make("KeyChest-MDP-nk1-pl0-v0"), [right])

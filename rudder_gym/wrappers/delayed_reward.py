@@ -13,7 +13,7 @@ class DelayedReward(Wrapper):
 
     The step's own reward is in `info["original_reward"]`.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> env = rg.DelayedReward(gym.make("CartPole-v1"), every=3)
         >>> _ = env.reset(seed=0)

@@ -17,7 +17,7 @@ class RecentSteps(Wrapper):
     observation followed by the flattened action (categories one-hot). Whatever lies before the
     episode's start is zero.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> rg.RecentSteps(gym.make("KeyChest-POMDP-nk3-pl50-v0"), n=8).observation_space.shape
         (40,)

@@ -26,7 +26,7 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
         demonstrations: Episodes to start from; a few successes will do. They guide the agent from
             its first step until its own episodes take over, and are part of every refit.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> env = rg.RewardRedistribution(gym.make("KeyChest-MDP-nk1-pl0-v0"))
         >>> _ = rg.collect(env, 64)

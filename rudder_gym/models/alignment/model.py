@@ -162,7 +162,7 @@ class AlignmentModel(BuiltInModel):
         keys: The observation entries to use. `features`, `seed` and `device` are accepted too, as
             for every built-in model.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> env = gym.make("FourRooms-v0")
         >>> demonstrations = rg.collect(env, 5, env.unwrapped.shortest_way)

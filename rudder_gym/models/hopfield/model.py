@@ -54,7 +54,7 @@ class HopfieldModel(FeatureModel):
             is bounded. The "paper" preset is always exact.
         options: `keys`, `features`, `seed` and `device`, as for every built-in model.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> env = gym.make("KeyChest-POMDP-nk1-pl0-v0")
         >>> model = rg.HopfieldModel(seed=0).fit(rg.collect(env, 64))

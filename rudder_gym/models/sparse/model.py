@@ -81,7 +81,7 @@ class SparseModel(FeatureModel):
     `describe()` prints the formula. Like every built-in model, it takes
     `keys`, `features`, `seed` and `device`.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, rudder_gym as rg
         >>> episodes = rg.collect(rg.DelayedReward(gym.make("CartPole-v1")), 32)
         >>> print(rg.SparseModel().fit(episodes).describe())
