@@ -62,34 +62,41 @@ class Entry:
 
     def checked(self, values: np.ndarray, root: str) -> np.ndarray:
         """N values of the entry as rows of its numbers, or of its categories' indices."""
-        name = trees.path_name(root, self.path)
-        if values[0].size != math.prod(self.shape):
+        if values.size != len(values) * math.prod(self.shape):
             if pictures.pooled_shape(values.shape[1:]) != self.shape:
                 raise ValueError(
-                    f"{name} has shape {values.shape[1:]}, but the model needs {self.shape}"
+                    f"{trees.path_name(root, self.path)} has shape {values.shape[1:]}, "
+                    f"but the model needs {self.shape}"
                 )
             values = pictures.pool(values)
-        values = values.reshape(len(values), -1)
-        require_finite(values, name)
+        values, is_float = values.reshape(len(values), -1), values.dtype.kind == "f"
+        if is_float and not np.isfinite(values).all():
+            require_finite(values, trees.path_name(root, self.path))
         if not self.sizes:
             return values
-        indices = values.astype(np.int64) - self.starts
-        is_bad = (indices < 0) | (indices >= self.sizes) | (values % 1 != 0)
+        starts, sizes, first_columns = self._categories
+        indices = values.astype(np.int64) - starts
+        is_bad = indices.view(np.uint64) >= sizes  # a negative index becomes a huge one
+        if is_float:
+            is_bad |= values % 1 != 0
         if is_bad.any():
-            raise ValueError(
-                f"{name} is {values[is_bad.any(axis=1)][0].squeeze()}, outside the space"
-            )
-        return indices + self._first_columns
+            name, value = trees.path_name(root, self.path), values[is_bad.any(axis=1)][0]
+            raise ValueError(f"{name} is {value.squeeze()}, outside the space")
+        return indices + first_columns if len(sizes) > 1 else indices
 
     def columns(self, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """The `wanted` columns of `checked` rows, unscaled. Only those are made one-hot."""
+        """The `wanted` columns of `checked` rows, in order. Only those are made one-hot."""
         if not self.sizes:
-            return rows[:, wanted]
-        return rows[:, np.searchsorted(self._first_columns, wanted, "right") - 1] == wanted
+            return rows if len(wanted) == rows.shape[1] else rows[:, wanted]
+        if len(self.sizes) > 1:
+            rows = rows[:, np.searchsorted(self._categories[2], wanted, "right") - 1]
+        return rows == wanted
 
     @cached_property
-    def _first_columns(self) -> np.ndarray:
-        return np.cumsum((0, *self.sizes[:-1]))
+    def _categories(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each choice's first value, its number of values, and its first column."""
+        first_columns = np.cumsum((0, *self.sizes[:-1]))
+        return np.array(self.starts), np.array(self.sizes, np.uint64), first_columns
 
 
 def select_entries(space: gym.Space, root: str, keys: Sequence[str] | None = None) -> list[Entry]:

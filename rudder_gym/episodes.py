@@ -270,7 +270,7 @@ def all_equal(returns: np.ndarray) -> bool:
 
 def require_finite(values: np.ndarray, name: str) -> None:
     """Raise a ValueError that names the first step at which `values` is NaN or infinite."""
-    if values.dtype.kind == "f":
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
         _reject(~np.isfinite(values), values, name, _NOT_FINITE)
 
 
@@ -297,7 +297,9 @@ def _check_leaf(values: np.ndarray, space: Any, name: str) -> None:
         raise ValueError(f"{name} has shape {values.shape[1:]} a step, but its space is {space}")
     if not isinstance(space, spaces.Box):
         values, (start, size) = values.reshape(len(values), *space.shape), category_range(space)
-        outside = (values < start) | (values >= start + size) | (values != np.floor(values))
+        outside = (values < start) | (values >= start + size)
+        if values.dtype.kind == "f":
+            outside |= values != np.floor(values)
         if outside.any():
             _reject(outside, values, name, f"outside the space {space}")
 

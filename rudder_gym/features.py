@@ -12,18 +12,16 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rudder_gym import trees
+from rudder_gym import screening, trees
 from rudder_gym.entries import MAX_FEATURES, Entry, select_entries
 from rudder_gym.episodes import ARRAY_SPACES, require_finite
 from rudder_gym.trees import Tree
 
 FeatureFunction = Callable[[Tree], ArrayLike]
-_ONE_HOT_NUMBERS, _LEAST_CATEGORIES = 2**24, 128
-"""Categories stay indices. Only so many become one-hot that a fit holds this many such numbers."""
-_ROWS_FOR_MEDIAN = 20_000
+_ROWS_FOR_MEDIAN, _COLUMNS_AT_ONCE = 20_000, 64
 FARTHEST = 8.0
 """Encoded values are clipped to this size: no model knows what lies farther from its data."""
-_GLITCH = 100.0
+_GLITCH, _NEARLY_ALL = 100.0, 0.995
 """A reading this many times as far out as nearly all others does not set its column's scale."""
 _FUNCTION_RULE = "the feature function must return equally many numbers for every observation"
 
@@ -55,15 +53,19 @@ class Encoder:
         keys: Sequence[str] | None = None,
         function: FeatureFunction | None = None,
         returns: np.ndarray | None = None,
+        shortens: bool = False,
     ) -> Encoder:
         """Measure the scales on `stacked`, one stacked tree per episode.
 
-        Of too many categories to make one-hot, those that tell most of `returns` are kept.
+        Of too many categories to make one-hot, those that tell most of `returns` are kept. If it
+        `shortens`, the same goes for the numbers of long vectors.
         """
         entries = [] if function else select_entries(space, root, keys)
-        offered, is_screened = _offered_columns(root, entries, stacked, returns)
+        offered, is_screened = screening.offered_columns(root, entries, stacked, returns)
+        if shortens and returns is not None:
+            offered = np.setdiff1d(offered, screening.idle_numbers(root, entries, stacked, returns))
         unscaled = cls(root, entries, function, offered, np.empty(0), np.empty(0), is_screened)
-        stride = 1 + sum(map(_length, stacked)) // _ROWS_FOR_MEDIAN
+        stride = 1 + sum(map(trees.length, stacked)) // _ROWS_FOR_MEDIAN
         lows: list[np.ndarray] = []
         highs, samples = [], []
         for index, tree in enumerate(stacked):
@@ -76,12 +78,9 @@ class Encoder:
             lows.append(values.min(axis=0))
             highs.append(values.max(axis=0))
             samples.append(values[index % stride % len(values) :: stride].copy())
-        low, high, sample = np.min(lows, axis=0), np.max(highs, axis=0), np.concatenate(samples)
-        two_valued = ((sample == low) | (sample == high)).all(axis=0)
-        offset = np.where(two_valued, low, np.median(sample, axis=0))
-        spread = np.maximum(high - offset, offset - low)
-        nearly_all = np.quantile(np.abs(sample - offset), 0.995, axis=0, method="lower")
-        spread = np.where((nearly_all > 0) & (spread > _GLITCH * nearly_all), nearly_all, spread)
+        offset, spread = _scales(
+            np.min(lows, axis=0), np.max(highs, axis=0), np.concatenate(samples)
+        )
         kept = np.flatnonzero(spread > 0)
         if not kept.size:
             return replace(unscaled, kept=np.zeros(1, int), offset=np.zeros(1), factor=np.zeros(1))
@@ -96,7 +95,7 @@ class Encoder:
     def __call__(self, stacked: Tree) -> np.ndarray:
         """Encode a stacked tree of N values; the result has shape (N, width)."""
         if not (self.function or self.entries):
-            return np.zeros((_length(stacked), 1), np.float32)
+            return np.zeros((trees.length(stacked), 1), np.float32)
         return self._scaled(self._raw(stacked))
 
     def of_steps(self, steps: Sequence[Tree]) -> np.ndarray:
@@ -107,7 +106,10 @@ class Encoder:
             )
         if not self.entries:
             return np.zeros((len(steps), 1), np.float32)
-        leaves = [[trees.leaf(s, e.path, self.root) for s in steps] for e in self.entries]
+        leaves = [
+            [trees.leaf(step, entry.path, self.root) for step in steps] if entry.path else steps
+            for entry in self.entries
+        ]
         return self._scaled(self._from_entries(map(np.array, leaves)))
 
     @property
@@ -165,8 +167,18 @@ class Encoder:
         return cls(**{**state, "entries": entries, "function": function})
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
-        scaled = ((values[:, self.kept] if self.function else values) - self.offset) * self.factor
-        return np.maximum(np.minimum(scaled, self.farthest), -self.farthest).astype(np.float32)
+        if self._is_one_hot:
+            return values.astype(np.float32)
+        scaled = (values[:, self.kept] if self.function else values) - self.offset
+        scaled *= self.factor
+        np.minimum(scaled, self.farthest, out=scaled)
+        return np.maximum(scaled, -self.farthest, out=scaled).astype(np.float32)
+
+    @cached_property
+    def _is_one_hot(self) -> bool:
+        """Whether all columns are categories, which scaling would leave as they are."""
+        is_categorical = bool(self.entries) and all(entry.sizes for entry in self.entries)
+        return is_categorical and not self.offset.any() and bool((self.factor == 1).all())
 
     def _raw(self, stacked: Tree) -> np.ndarray:
         if self.function:
@@ -178,7 +190,7 @@ class Encoder:
     def _from_entries(self, leaves: Iterable[np.ndarray]) -> np.ndarray:
         parts = zip(self.entries, leaves, self._kept_of_each, strict=True)
         blocks = [entry.columns(entry.checked(v, self.root), kept) for entry, v, kept in parts]
-        return np.concatenate(blocks, axis=1, dtype=np.float64)
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1, dtype=np.float64)
 
     @cached_property
     def _kept_of_each(self) -> list[np.ndarray]:
@@ -188,6 +200,22 @@ class Encoder:
     def _from_function(self, steps: Sequence[Tree]) -> np.ndarray:
         assert self.function
         return _apply(self.function, steps, self.kept.max(initial=0) + 1)
+
+
+def _scales(low: np.ndarray, high: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's centre and spread, from its extremes (D,) and a `sample` (N, D)."""
+    graded = np.flatnonzero(((sample != low) & (sample != high)).any(axis=0))
+    offset = low.astype(np.float64)
+    spread = high - offset
+    for start in range(0, len(graded), _COLUMNS_AT_ONCE):
+        columns = graded[start : start + _COLUMNS_AT_ONCE]
+        values = np.ascontiguousarray(sample[:, columns].T, np.float64)
+        centre = np.median(values, axis=1)
+        whole = np.maximum(high[columns] - centre, centre - low[columns])
+        nearly_all = np.quantile(np.abs(values - centre[:, None]), _NEARLY_ALL, 1, method="lower")
+        has_glitch = (nearly_all > 0) & (whole > _GLITCH * nearly_all)
+        offset[columns], spread[columns] = centre, np.where(has_glitch, nearly_all, whole)
+    return offset, spread
 
 
 def count_features(
@@ -204,31 +232,7 @@ def count_features(
     for entry in entries:
         entry.checked(trees.stacked_leaf(stacked, entry.path, root), root)
     categories = sum(sum(entry.sizes) for entry in entries)
-    return sum(entry.width for entry in entries) - max(0, categories - _LEAST_CATEGORIES)
-
-
-def _offered_columns(
-    root: str, entries: Sequence[Entry], stacked: Sequence[Tree], returns: np.ndarray | None
-) -> tuple[np.ndarray, bool]:
-    """The columns to measure, and whether categories that were seen are left out of them."""
-    is_category = np.repeat([bool(e.sizes) for e in entries], [e.width for e in entries]) > 0
-    most = max(_LEAST_CATEGORIES, _ONE_HOT_NUMBERS // sum(map(_length, stacked)))
-    if is_category.sum() <= _LEAST_CATEGORIES:
-        return np.arange(len(is_category)), False
-    edges = np.cumsum([0, *(entry.width for entry in entries)])
-    targets = np.ones(len(stacked)) if returns is None else returns - returns.mean()
-    totals, squares, products = np.zeros((3, len(is_category)))
-    for tree, target in zip(stacked, targets, strict=True):
-        seen = [
-            entry.checked(trees.stacked_leaf(tree, entry.path, root), root).ravel() + edge
-            for entry, edge in zip(entries, edges, strict=False)
-            if entry.sizes
-        ]
-        counts = np.bincount(np.concatenate(seen), minlength=len(is_category))
-        totals, squares, products = totals + counts, squares + counts**2, products + target * counts
-    relevance = products**2 / (squares - totals**2 / len(stacked) + 1)
-    ranked = np.lexsort((-relevance, totals == 0))[: min(most, np.count_nonzero(totals))]
-    return np.union1d(np.flatnonzero(~is_category), ranked), bool(np.count_nonzero(totals) > most)
+    return sum(entry.width for entry in entries) - max(0, categories - screening.LEAST_CATEGORIES)
 
 
 def _apply(function: FeatureFunction, steps: Sequence[Tree], least: int) -> np.ndarray:
@@ -247,13 +251,9 @@ def _apply(function: FeatureFunction, steps: Sequence[Tree], least: int) -> np.n
 
 
 def _each_step(stacked: Tree) -> list[Tree]:
-    return [trees.at(stacked, t) for t in range(_length(stacked))]
+    return [trees.at(stacked, t) for t in range(trees.length(stacked))]
 
 
 def _as_numpy(leaf: Any) -> Any:
     """`leaf` as a feature function would get it from a stacked episode."""
     return np.asarray(leaf)[()] if isinstance(leaf, list | int | float) else leaf
-
-
-def _length(stacked: Tree) -> int:
-    return len(next(trees.leaves(stacked))[1])

@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 Tree = Any
 Path = tuple[str | int, ...]
+# Most trees are one array. They are tested for first, as a test for a Mapping is slow.
+_PLAIN, _PLAIN_SPACES = (np.ndarray, np.generic, int), (spaces.Box, spaces.Discrete)
 _RAGGED_SPACES = (spaces.Sequence, spaces.Graph, spaces.OneOf)
 
 
@@ -17,6 +19,8 @@ def stack(steps: Sequence[Tree], space: spaces.Space | None = None) -> Tree:
     If `space` is given, entries that may differ in shape become arrays of objects.
     """
     first = steps[0] if len(steps) else None
+    if isinstance(space, _PLAIN_SPACES) and isinstance(first, _PLAIN):
+        return np.array(steps)
     if isinstance(space, _RAGGED_SPACES):
         return np.fromiter(steps, object, len(steps))
     branches = dict(_branches(space))
@@ -30,7 +34,9 @@ def stack(steps: Sequence[Tree], space: spaces.Space | None = None) -> Tree:
 
 def unbatch(space: spaces.Space | None, batch: Tree, count: int) -> list[Tree]:
     """A copy of each of the `count` values of `space` in a vector env's `batch`."""
-    if not isinstance(space, spaces.Tuple) and not isinstance(batch, Mapping):
+    if isinstance(space, _PLAIN_SPACES) or not (
+        isinstance(space, spaces.Tuple) or isinstance(batch, Mapping)
+    ):
         return list(snapshot(batch))
     branches = dict(_branches(space))
     keys = batch if isinstance(batch, Mapping) else branches
@@ -49,6 +55,8 @@ def _branches(space: spaces.Space | None) -> Iterable[tuple[Any, spaces.Space]]:
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """Return a tree of the same structure with `function` applied to each leaf."""
+    if isinstance(tree, _PLAIN):
+        return function(tree)
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, branch) for key, branch in tree.items()}
     if isinstance(tree, tuple):
@@ -64,8 +72,15 @@ def at(tree: Tree, index: Any) -> Tree:
     return map_leaves(lambda leaf: leaf[index], tree)
 
 
+def length(stacked: Tree) -> int:
+    """How many values a stacked tree holds."""
+    return len(next(leaves(stacked))[1])
+
+
 def snapshot(tree: Tree) -> Tree:
     """Copy a tree, so that an environment which reuses its arrays cannot change it."""
+    if isinstance(tree, _PLAIN):
+        return tree.copy() if isinstance(tree, np.ndarray) else tree
     return map_leaves(
         lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray | list) else leaf, tree
     )
@@ -73,7 +88,9 @@ def snapshot(tree: Tree) -> Tree:
 
 def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Yield the path and value of each leaf of a tree, or of a Dict or Tuple space."""
-    if isinstance(tree, Mapping | spaces.Dict):
+    if isinstance(tree, _PLAIN + _PLAIN_SPACES):
+        yield path, tree
+    elif isinstance(tree, Mapping | spaces.Dict):
         for key, branch in tree.items():
             yield from leaves(branch, (*path, key))
     elif isinstance(tree, tuple | spaces.Tuple):
@@ -102,6 +119,8 @@ def stacked_leaf(tree: Tree, path: Path, root: str) -> np.ndarray:
             tree = tree[key]
         except (KeyError, IndexError, TypeError):
             raise ValueError(f"{path_name(root, path)} is missing") from None
+    if isinstance(tree, np.ndarray):
+        return tree
     if isinstance(tree, Mapping):
         raise ValueError(f"{path_name(root, path)} should be an array, not a dict of {list(tree)}")
     return np.stack(tree, axis=1) if isinstance(tree, tuple) else tree

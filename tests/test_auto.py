@@ -1,5 +1,6 @@
 """The auto model's parts: cross-validation, the weighing of candidates, and timing."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -161,3 +162,21 @@ def test_live_and_replayed_rewards_follow_one_rule(seed):
     assert settle(predictions, rewards, ledger.say, spread=True).sum() == pytest.approx(
         sum(rewards)
     )
+
+
+@pytest.mark.parametrize("is_noise", [False, True])
+def test_a_long_vector_is_screened_within_each_fold(is_noise):
+    rng = np.random.default_rng(0)
+    seen = rng.normal(size=(96, 7, 3000)).astype(np.float32)
+    returns = rng.normal(size=96) if is_noise else seen[:, :-1, 2345].sum(axis=1)
+    played = [
+        rg.Episode(each, np.zeros(6, int), np.append(np.zeros(5), total))
+        for each, total in zip(seen, returns, strict=True)
+    ]
+    episodes = rg.Episodes(played, gym.spaces.Box(-9, 9, (3000,)), gym.spaces.Discrete(2))
+    model = rg.AutoModel(candidates=["sparse", "additive"]).fit(episodes)
+    assert len(model.encoded(episodes)[0].observations.T) == 128
+    if is_noise:
+        assert min(model.errors.values()) > 0.9
+    else:
+        assert "+1 * observation[2345]" in model.describe()

@@ -201,7 +201,7 @@ def test_the_plot_shows_credit_rewards_and_labels(tmp_path):
     np.testing.assert_allclose(ax.lines[0].get_ydata()[1:-1], model.redistribute(run)[1:-1])
     assert [line[0, 0] for line in ax.collections[0].get_segments()] == [2, ore_step(3), 39]
     assert [(text.get_text(), text.xy[0]) for text in ax.texts] == [
-        ("iron_ore +1", ore_step(3) + 1)
+        ("craft=1: iron_ore +1", ore_step(3) + 1)
     ]
 
 

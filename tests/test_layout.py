@@ -20,6 +20,7 @@ LAYERS = [
     "shaping",
     "models",
     "features",
+    "screening",
     "entries",
     "episodes",
     "players",

@@ -146,10 +146,12 @@ def test_abandoned_and_faulty_episodes_are_not_learned_from(env):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_trackers_state_does_not_grow(name, episodes):
     tracker = MODELS[name]().fit(episodes[:8]).tracker()
-    shape = tracker.state.shape
-    for step in list(episodes[1].steps()) * 5:
-        tracker.step(*step)
-    assert tracker.state.shape == shape
+    sizes = []
+    for _ in range(5):
+        for step in episodes[1].steps():
+            tracker.step(*step)
+        sizes.append(len(pickle.dumps(tracker)))
+    assert max(sizes) <= sizes[0] + 16  # larger counts take a few bytes more
 
 
 def test_memory_and_the_work_of_refits_stay_bounded(env):

@@ -1,12 +1,16 @@
 from itertools import combinations
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import rudder_gym as rg
 from benchmarks.envs.late import Dose, Trade
+from rudder_gym.models.sparse import terms as tables
+from rudder_gym.models.sparse.model import Formula
 from rudder_gym.models.sparse.selection import Selection
+from rudder_gym.models.sparse.step_features import StepFeatures, joined
 from tests.tasks import episodes_of, play
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -111,3 +115,18 @@ def test_an_action_that_must_match_the_first_observation_is_found():
     model = rg.SparseModel().fit(rg.Episodes(episodes[1:], spaces.Discrete(4), spaces.Discrete(4)))
     matches = episodes[0].actions == episodes[0].observations[0]
     np.testing.assert_allclose(model.redistribute(episodes[0]), matches, atol=1e-3)
+
+
+def test_a_formula_pays_the_same_without_the_features_that_it_does_not_use():
+    episodes = rg.collect(gym.make("CartPole-v1"), 4)
+    model, rng = rg.SparseModel(), np.random.default_rng(0)
+    encoded = model.encoded(episodes)
+    features = StepFeatures.fit(encoded, model._fit_encoders(episodes), history=True)
+    steps, times = joined(encoded)
+    pools = tables.step_terms(features), tables.potentials(features)
+    for draw in range(60):
+        terms = rng.choice(pools[draw % 2], 2)
+        wanted = tables.step_values(terms, features, features.of(steps, times))
+        formula = Formula(features, terms, np.ones(2))
+        assert len(formula.lean.features.costs) < len(features.costs)
+        np.testing.assert_array_equal(formula.earned(steps, times), wanted)

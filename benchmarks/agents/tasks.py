@@ -178,6 +178,8 @@ TASKS = {
     "minatar-seaquest": Task("MinAtar/seaquest", 200_000, _LIMITED, delay=True, **_LIGHT),
     "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_ONE_ENV),
 }
+DISPATCH = Task("Dispatch", 0, (), delay=True, **_LIGHT)
+"""The scheduling task of the speed benchmark."""
 
 
 def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:

@@ -6,7 +6,6 @@ python -m benchmarks.speed --parts fitting ppo
 
 import argparse
 import resource
-import time
 import tracemalloc
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,7 +19,9 @@ import rudder_gym as rg
 from benchmarks import synthetic_minerl
 from benchmarks.agents.tasks import TASKS, build_agent
 from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.speed import training
 from benchmarks.speed.dense_reference import dense_loss
+from benchmarks.speed.training import seconds, times_plain
 from benchmarks.summaries import markdown_table, publish
 from rudder_gym.datasets import load_minerl
 from rudder_gym.envs.key_chest import sample_episodes
@@ -31,16 +32,6 @@ from rudder_gym.models.predictor import EncodedEpisode
 ENV = "KeyChest-POMDP-nk3-pl50-v0"
 EPISODES, QUERIED = 128, 4
 MINERL_RUNS, MINERL_STEPS, LIVE_STEPS = 120, 12_000, 18_000
-
-
-def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
-    """The median CPU time of `work`."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return float(np.median(times))
 
 
 def _peak_bytes(work: Callable[[], Any]) -> int:
@@ -56,7 +47,7 @@ def _peak_process_gigabytes() -> float:
 
 
 def fitting() -> Row:
-    """One `paper` update and the default fit, beside the dense reference; and how the fit grows."""
+    """One `paper` update beside the dense reference, and how the milestone model's fit grows."""
     env = gym.make(ENV)
     episodes = sample_episodes(env, EPISODES, balanced=True)
     one_hot = np.eye(2, dtype=np.float32)
@@ -82,9 +73,6 @@ def fitting() -> Row:
         "One `paper` update, against the dense reference": (
             f"{reference / ours:.1f} times faster ({ours:.3f} s and {reference:.3f} s)"
         ),
-        "The default fit, against 10,000 reference updates": (
-            f"{1e4 * reference / time_taken:,.0f} times faster ({time_taken:.2f} s)"
-        ),
     }
     # Ten times the horizon with more keys, so that random play still fails often.
     longer = gym.make(ENV, horizon=1480, keys=8)
@@ -93,7 +81,7 @@ def fitting() -> Row:
         ("length", sample_episodes(longer, EPISODES, balanced=True)),
     ):
         fit = partial(rg.HopfieldModel().fit, larger)
-        figures[f"The default fit with ten times the {name}"] = (
+        figures[f"The milestone model's fit with ten times the {name}"] = (
             f"{seconds(fit, 3) / time_taken:.1f} times the time, "
             f"{_peak_bytes(fit) / memory:.1f} times the peak of numpy's memory"
         )
@@ -109,37 +97,76 @@ def ppo() -> Row:
         ("pendulum-ppo", "ours", 40_960),
         ("reacher-ppo", "ours", 40_960),
     ):
-        agents = [build_agent(TASKS[name], each, seed=0)[0] for each in ("plain", arm)]
-        # In turns, so that both meet the same load on the machine.
-        plain, ours = np.sum(
-            [
-                [seconds(partial(agent.learn, 2048, reset_num_timesteps=False)) for agent in agents]
-                for _ in range(steps // 2048)
-            ],
-            axis=0,
-        )
-        figures[f"PPO on {name}, {arm}, {steps:,} steps"] = f"{ours / plain:.2f} times plain"
+        ratio = times_plain(TASKS[name], build_agent(TASKS[name], arm, seed=0)[0], steps)
+        figures[f"PPO on {name}, {arm}, {steps:,} steps"] = f"{ratio:.2f} times plain"
     return figures
 
 
+def wide() -> Row:
+    """The longest refit and the memory of an online learner, on observations that are noise."""
+    figures: Row = {}
+    for features, episodes, steps in ((376, 200, 1000), (1000, 200, 100), (10_000, 200, 100)):
+        env = rg.RewardRedistribution(rg.DelayedReward(_Wide(features, steps)))
+        rg.AutoModel().fit(rg.collect(rg.DelayedReward(_Wide(2, 10)), 8))  # imports are no refit
+        actions = np.random.default_rng(0).integers(2, size=(episodes, steps))
+        before, longest = _peak_process_gigabytes(), 0.0
+        for index, row in enumerate(actions):
+            _play(env, row[None, :-1], index)
+            longest = max(longest, seconds(partial(env.step, row[-1])))
+        growth = f", {1e3 * (_peak_process_gigabytes() - before):.0f} MB more at the peak"
+        name = f"Longest refit: {features:,} features, {episodes} episodes of {steps:,} steps"
+        figures[name] = f"{longest:.1f} s{'' if figures else growth}"  # the peak is the first's
+    return figures
+
+
+class _Wide(gym.Env):
+    """Pays the first feature times the action's sign."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, features: int, steps: int) -> None:
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (features,))
+        self._seen, self._steps = np.zeros(features, np.float32), steps
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._left = self._steps
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        reward, self._left = float(self._seen[0] * (2 * action - 1)), self._left - 1
+        return self._observe(), reward, not self._left, False, {}
+
+    def _observe(self) -> np.ndarray:
+        self._seen = self.np_random.standard_normal(len(self._seen), np.float32)
+        return self._seen
+
+
 def million_steps() -> Row:
-    """Step time, refits included, and memory over a million steps of online learning."""
-    env = rg.RewardRedistribution(gym.make("KeyChest-MDP-nk1-pl0-v0"))
+    """Step time over a million steps of online learning, beside a frozen wrapper's in turns."""
+    make = partial(gym.make, "KeyChest-MDP-nk1-pl0-v0")
+    env = rg.RewardRedistribution(make())
+    control = rg.RewardRedistribution(
+        make(), rg.AutoModel().fit(rg.collect(make(), 512)), learn=False
+    )
     times, peaks = [], []
-    for tenth in range(10):
-        play = partial(_play, env, np.random.default_rng(tenth).integers(2, size=(3125, 32)))
-        times.append(10 * seconds(play))
+    for part in range(100):
+        actions = np.random.default_rng(part).integers(2, size=(313, 32))
+        plays = ((env, actions), (control, actions[:: len(actions) // 32]))
+        times.append([seconds(partial(_play, each, rows)) / rows.size for each, rows in plays])
         peaks.append(_peak_process_gigabytes())
+    tenths = 1e6 * np.reshape(times, (10, 10, 2)).mean(axis=1)
     return {
         "A million online steps, the second and the last tenth": (
-            f"{times[1]:.0f} and {times[-1]:.0f} µs a step; "
-            f"the process's peak grows by {1e3 * (peaks[-1] - peaks[1]):.0f} MB"
+            f"{tenths[1, 0]:.0f} and {tenths[-1, 0]:.0f} µs a step, beside the control's "
+            f"{tenths[1, 1]:.0f} and {tenths[-1, 1]:.0f}; "
+            f"the process's peak grows by {1e3 * (peaks[-1] - peaks[19]):.0f} MB"
         )
     }
 
 
-def _play(env: gym.Env, episodes: np.ndarray) -> None:
-    for index, actions in enumerate(episodes):
+def _play(env: gym.Env, episodes: np.ndarray, first_seed: int = 0) -> None:
+    for index, actions in enumerate(episodes, first_seed):
         env.reset(seed=index)
         for action in actions:
             env.step(action)
@@ -168,7 +195,10 @@ def minerl() -> Row:
     root = synthetic_minerl.recording(0, MINERL_STEPS)
     runs = load_minerl(root, env_id=synthetic_minerl.OBFUSCATED)
     train, figures = runs[:MINERL_RUNS], {}
-    models = {"default": rg.HopfieldModel(), "`minerl` preset": rg.HopfieldModel(preset="minerl")}
+    models = {
+        "milestone model": rg.HopfieldModel(),
+        "`minerl` preset": rg.HopfieldModel(preset="minerl"),
+    }
     for name, model in models.items():
         time_taken = seconds(partial(model.fit, train))
         figures[f"{name}: fit on {MINERL_RUNS} runs, {sum(map(len, train)):,} steps"] = (
@@ -201,16 +231,26 @@ def minerl() -> Row:
     return figures
 
 
-PARTS = {part.__name__: part for part in (fitting, ppo, million_steps, minerl)}
+PARTS = {part.__name__: part for part in (fitting, ppo, wide, million_steps, minerl)}
+TABLES = ("light_ppo", "race")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=[*TABLES, *PARTS], default=[*TABLES, *PARTS])
     options = parse_options(parser, arguments, "speed")
-    lines: list[tuple[str, str]] = []
-    for part in options.parts:
+    run = partial(run_cells, store=options.store, scheduler=options.scheduler)
+    tables, lines = [], list[tuple[str, str]]()
+    if "light_ppo" in options.parts:
+        cells: list[Row] = [{"task": task} for task in training.LIGHT_TASKS]
+        tables.append(training.cost_table(run(training.light_cost, cells, workers=options.workers)))
+    if "race" in options.parts:
+        seeds = range(training.RACED_SEEDS)
+        cells = [{"task": task, "seed": seed} for task in training.RACED_TASKS for seed in seeds]
+        tables.append(training.race_table(run(training.race, cells, workers=options.workers)))
+    for part in (PARTS[name] for name in options.parts if name in PARTS):
         # With two workers a cell gets a new process, and so a peak memory of its own.
-        for figures in run_cells(PARTS[part], [{}], options.store, 2, options.scheduler):
+        for figures in run(part, [{}], workers=2):
             lines += figures.items()
-    publish(options.output / "speed.md", markdown_table(["What", "Measured"], lines))
+    tables.append(markdown_table(["What", "Measured"], lines))
+    publish(options.output / "speed.md", "\n\n".join(tables))

@@ -23,7 +23,7 @@ from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.lags import LagPredictor
 from rudder_gym.models.memory import Memory
 from rudder_gym.models.successes import are_all_successes
-from rudder_gym.models.timing import ON_TIME, Timing, find_timing, horizon_of
+from rudder_gym.models.timing import AT_THE_END, ON_TIME, Timing, find_timing, horizon_of
 from rudder_gym.models.validation import fitted_copy
 from rudder_gym.models.weighing import Weighing, weigh
 
@@ -47,6 +47,7 @@ class AutoModel(BuiltInModel):
     """
 
     name = "auto"
+    shortens = True
 
     def __init__(self, *, candidates: Sequence[Any] | None = None, **options: Any) -> None:
         super().__init__(**options)
@@ -82,6 +83,11 @@ class AutoModel(BuiltInModel):
     @property
     def has_credit(self) -> bool:
         return isinstance(self._fitted, Fit) or bool(self._fitted and self._fitted.has_credit)
+
+    @property
+    def is_exact(self) -> bool:
+        blend = self._fitted
+        return isinstance(blend, Blend) and blend.timing.kind == AT_THE_END and blend.weighing.exact
 
     @property
     def can_imitate(self) -> bool:
@@ -209,7 +215,9 @@ class AutoModel(BuiltInModel):
         options = {name: getattr(self, name) for name in ("keys", "features", "seed", "device")}
         named: dict[str, ReturnModel] = {}
         for each in self.candidates:
-            model = model_class(each)(**options) if isinstance(each, str) else as_model(each)
+            model: Any = model_class(each)(**options) if isinstance(each, str) else as_model(each)
+            if isinstance(each, str):
+                model.shortens = True
             own = model.inner if isinstance(model, AdoptedModel) else model
             name = model.name if isinstance(model, BuiltInModel) else type(own).__name__
             named[f"{name} {len(named) + 1}" if name in named else name] = model

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -84,6 +85,11 @@ class ReturnModel(ABC):
         return True
 
     @property
+    def is_exact(self) -> bool:
+        """Whether the model knows that it explains returns wholly, and step by step."""
+        return False
+
+    @property
     def can_imitate(self) -> bool:
         """Whether the model, or a part of it, learns from successes alone."""
         return self.imitates
@@ -104,6 +110,10 @@ class ReturnModel(ABC):
         """The credit given up to and including each step, shape (T,), in reward units."""
         tracker = self.tracker()
         return np.array([tracker.step(*step) for step in episode.steps()], dtype=np.float64)
+
+    def predict_all(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
+        """`predict` for each of `episodes`."""
+        return list(map(self.predict, episodes))
 
     def redistribute(self, episode: Episode) -> np.ndarray:
         """The rewards a frozen wrapper would pay, shape (T,). They sum to the episode's return."""

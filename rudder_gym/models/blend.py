@@ -123,39 +123,41 @@ class BlendTracker(BatchedTracker):
 
     def __init__(self, fit: Blend) -> None:
         self.fit: Blend = fit
-        self.state = np.zeros(3)  # reward so far, steps taken, and steps since the members began
+        self._paid, self._taken, self._taken_by_members = 0.0, 0, 0
         self._members = [member.tracker() for member in fit.members.values()]
         self._lags: Any = fit.timing.lags and fit.timing.lags.tracker()
 
     def step_all(
         self, trackers: Sequence[BlendTracker], steps: Sequence[Step], peek: bool
-    ) -> np.ndarray:
-        fit, rewards = self.fit, np.array([step.reward for step in steps], np.float64)
-        states = np.array([tracker.state for tracker in trackers])
-        states[:, 0] += rewards
-        states[:, 1:] += 1
+    ) -> list[float]:
+        fit = self.fit
         unpaid = [step._replace(reward=0.0) if step.reward else step for step in steps]
-        credit = np.zeros(len(steps))
+        credits = lagged = [0.0] * len(steps)
         for index, name in enumerate(fit.members):
-            members = [tracker._members[index] for tracker in trackers]
-            credit += fit.weighing.weights[name] * np.array(step_trackers(members, unpaid, peek))
-        credit = fit.bound(credit, states[:, 2])
+            own = step_trackers([tracker._members[index] for tracker in trackers], unpaid, peek)
+            weight = fit.weighing.weights[name]
+            credits = [credit + weight * more for credit, more in zip(credits, own, strict=True)]
         if fit.timing.lags:
-            credit += step_trackers([tracker._lags for tracker in trackers], unpaid, peek)
+            lagged = step_trackers([tracker._lags for tracker in trackers], unpaid, peek)
+        rows = zip(trackers, steps, credits, lagged, strict=True)
+        return [tracker._add(step, credit, lag, peek) for tracker, step, credit, lag in rows]
+
+    def _add(self, step: Step, credit: float, lagged: float, peek: bool) -> float:
+        """The prediction, from the members' `credit` and the `lagged` reward that is pending."""
+        fit, timing, paid = self.fit, self.fit.timing, self._paid + float(step.reward)
+        credit = fit.bound.clip(credit, self._taken_by_members + 1) + lagged
         if not peek:
-            for tracker, state in zip(trackers, states, strict=True):
-                tracker.state = state
-        if fit.timing.kind == AT_THE_END and fit.has_credit:
+            self._paid, self._taken = paid, self._taken + 1
+            self._taken_by_members += 1
+        if timing.kind == AT_THE_END and fit.members:
             return credit
-        for row, (tracker, step) in enumerate(() if peek else zip(trackers, steps, strict=True)):
-            if fit.timing.kind == IN_LUMPS and step.reward:
-                credit[row] = tracker.state[2] = 0
-                tracker._members = [member.tracker() for member in fit.members.values()]
-            is_unknown = step.terminated is None and step.truncated is None
-            if (
-                step.terminated
-                or step.truncated
-                or (is_unknown and states[row, 1] == fit.timing.horizon)
-            ):
-                credit[row] = 0
-        return states[:, 0] + credit
+        if peek:
+            return paid + credit
+        if timing.kind == IN_LUMPS and step.reward:
+            self._members = [member.tracker() for member in fit.members.values()]
+            credit = self._taken_by_members = 0
+        is_unknown = step.terminated is None and step.truncated is None
+        is_last = (
+            step.terminated or step.truncated or (is_unknown and self._taken == timing.horizon)
+        )
+        return paid if is_last else paid + credit

@@ -6,6 +6,7 @@ import warnings
 import zlib
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, ClassVar, TypeVar
 
 import gymnasium as gym
@@ -22,6 +23,7 @@ from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
 from rudder_gym.models.storage import FilePath, write_file
 from rudder_gym.models.trackers import RewardTracker
 
+_NUMBERS_AT_ONCE = 2**20
 Model = TypeVar("Model", bound="BuiltInModel")
 
 
@@ -40,6 +42,7 @@ class BuiltInModel(ReturnModel):
     """
 
     name: ClassVar[str]
+    shortens = False  # whether it reads only the most telling numbers of long vectors
 
     def __init__(
         self,
@@ -209,8 +212,9 @@ class BuiltInModel(ReturnModel):
     def _fit_encoders(self, episodes: Episodes) -> Encoders:
         observations, actions = [e.observations for e in episodes], [e.actions for e in episodes]
         space, returns = episodes.observation_space, episodes.returns
+        choice = self.keys, self.features
         return Encoders(
-            Encoder.fit("observation", space, observations, self.keys, self.features, returns),
+            Encoder.fit("observation", space, observations, *choice, returns, self.shortens),
             Encoder.fit("action", episodes.action_space, actions, returns=returns),
         )
 
@@ -241,6 +245,14 @@ class FeatureModel(BuiltInModel):
         encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
         fit = Fit.of(encoders, self._train(encoded, encoders), encoded)
         return fit.with_summary(encoded), 1.0
+
+    def predict_all(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
+        if not self._fitted:
+            return super().predict_all(episodes)
+        totals = np.cumsum([len(episode) for episode in episodes]) * self._fitted.encoders[0].width
+        cuts = np.flatnonzero(np.diff(totals // _NUMBERS_AT_ONCE)) + 1
+        parts = (episodes[start:stop] for start, stop in pairwise([0, *cuts, len(episodes)]))
+        return [curve for part in parts for curve in self._fitted.predict_all(part)]
 
     def _load_fit(self, state: dict[str, Any]) -> Fit:
         return Fit.from_state(state, self.features, self._load_predictor)

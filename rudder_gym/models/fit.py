@@ -37,6 +37,11 @@ class Bound(NamedTuple):
         limit = self.limit * np.maximum(taken / self.longest, 1)
         return np.minimum(np.maximum(predictions, -limit), limit)
 
+    def clip(self, prediction: float, taken: int) -> float:
+        """The same for one prediction, on which numpy is slow."""
+        limit = self.limit if taken <= self.longest else self.limit * (taken / self.longest)
+        return limit if prediction > limit else -limit if prediction < -limit else prediction
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -78,8 +83,12 @@ class Fit:
 
     def predict(self, episode: Episode) -> np.ndarray:
         """What a tracker would return on each step, shape (T,)."""
-        predictions = self.predictor.predict(self.encode(episode))
-        return self.bound(predictions, np.arange(1, len(episode) + 1))
+        return self.predict_all([episode])[0]
+
+    def predict_all(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
+        """The same for each of `episodes`."""
+        curves = self.predictor.predict_all(list(map(self.encode, episodes)))
+        return [self.bound(curve, np.arange(1, len(curve) + 1)) for curve in curves]
 
     def describe(self) -> list[str]:
         """What the fit found, as lines of text."""
@@ -139,7 +148,7 @@ class FitTracker(BatchedTracker):
 
     def step_all(
         self, trackers: Sequence[FitTracker], steps: Sequence[Step], peek: bool
-    ) -> np.ndarray:
+    ) -> list[float]:
         try:
             batch, guessed = self._encode(steps)
         except BadValue as error:  # its step is a row of the batch
@@ -153,19 +162,20 @@ class FitTracker(BatchedTracker):
                 shown = tracker._guessed._replace(next_observations=batch.observations[here])
                 states[here] = self.fit.predictor.advance(states[here], shown)[0]
         after, predictions = self.fit.predictor.advance(states, batch)
-        taken = np.array([tracker._taken + 1 for tracker in trackers])
+        clip, pairs = self.fit.bound.clip, zip(predictions.tolist(), trackers, strict=True)
+        bounded = [clip(prediction, tracker._taken + 1) for prediction, tracker in pairs]
         for row, tracker in enumerate(() if peek else trackers):
             tracker._taken += 1
             tracker._guessed = batch.rows([row]) if guessed else None
             tracker.state = states[row] if guessed else after[row]
-        return self.fit.bound(predictions, taken)
+        return bounded
 
     def _encode(self, steps: Sequence[Step]) -> tuple[StepBatch, bool]:
         """The batch, and whether its next observations are guesses."""
         observations, actions, rewards, following, terminated, truncated = zip(*steps, strict=True)
         (observe, act), count = self.fit.encoders, len(steps)
         is_read = self.fit.predictor.reads_next_observation
-        guessed = is_read and any(each is None for each in following)
+        guessed = is_read and type(None) in map(type, following)
         seen = observe.of_steps(observations + (following if is_read and not guessed else ()))
         now, then = seen[:count], seen[-count:]
         chosen = (

@@ -32,8 +32,7 @@ class LaggedFormula:
 
     def earned(self, episode: EncodedEpisode) -> np.ndarray:
         """What each step earns through each term, (T, M)."""
-        rows = self.formula.features.of(episode.steps(), np.arange(len(episode)))
-        return self.formula.values(rows)
+        return self.formula.earned(episode.steps(), np.arange(len(episode)))
 
     def expected(self, episode: EncodedEpisode) -> tuple[np.ndarray, float]:
         """The reward that is due on each step, (T,), and what would be due after the last."""
@@ -71,7 +70,7 @@ class LagPredictor(Predictor):
 
     def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
         formula, lags, times = self.lagged.formula, self.lagged.lags, states[:, 0]
-        earned = formula.values(formula.features.of(steps, times)) * self._is_paid(times)
+        earned = formula.earned(steps, times) * self._is_paid(times)
         after = np.zeros_like(states)
         after[:, 0], after[:, 1:-1] = times + 1, states[:, 2:]
         after[:, 1:] += earned @ (lags[:, None] == np.arange(lags.max() + 1))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections import deque
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -22,6 +24,8 @@ MAX_FRAME_BYTES = 64 * 2**20
 _BLANK = np.zeros((pictures.POOLED_SIDE,) * 2, np.uint8)
 _BLANK_SPACE = spaces.Box(0, 0, _BLANK.shape, np.uint8)
 _SURVEYS = 512
+_FEW_NUMBERS = 2**16
+"""On pictures with fewer numbers than this in all, the calls take longer than the work."""
 
 
 class Memory:
@@ -33,6 +37,7 @@ class Memory:
         given_space: The space of the env's observations.
         space: That of the remembered ones.
         packed: The pictures that are whole only in an episode's `frames`.
+        steps_at_once: How many observations are worth shrinking together.
     """
 
     def __init__(self, space: gym.Space, needs: Needs) -> None:
@@ -45,6 +50,8 @@ class Memory:
         ]
         self.packed = [path for path in self._pictures if path in needs.frames]
         self._surveys: dict[Path, deque[Survey]] = {p: deque(maxlen=_SURVEYS) for p in needs.frames}
+        numbers = sum(math.prod(leaves[path].shape) for path in self._pictures)
+        self.steps_at_once = _FEW_NUMBERS // max(numbers, 1)
         for path in self._pictures:
             is_pooled = path in (needs.encoded or ())
             leaves[path] = _pooled_space(leaves[path]) if is_pooled else _BLANK_SPACE
@@ -52,14 +59,20 @@ class Memory:
         if self._pictures or self._not_arrays:
             self.space = trees.as_space(trees.from_leaves(space, leaves))
 
-    def of_step(self, observation: Tree) -> Tree:
-        """One observation in the remembered space."""
+    def of_steps(self, observations: list[Tree]) -> list[Tree]:
+        """Single observations in the remembered space."""
         if self.space is self.given_space:
-            return observation
-        leaves = {p: trees.leaf(observation, p, "observation") for p, _ in trees.leaves(self.space)}
-        leaves.update(dict.fromkeys(self._not_arrays, ""))
-        leaves.update({p: self._shrunk(p, np.asarray(leaves[p])[None])[0] for p in self._pictures})
-        return trees.from_leaves(self.space, leaves)
+            return observations
+        columns: dict[Path, Any] = {
+            path: [trees.leaf(observation, path, "observation") for observation in observations]
+            for path, _ in trees.leaves(self.space)
+        }
+        columns.update(dict.fromkeys(self._not_arrays, [""] * len(observations)))
+        columns.update({p: self._shrunk(p, np.array(columns[p])) for p in self._pictures})
+        if () in columns:
+            return list(columns[()])
+        rows = zip(*columns.values(), strict=True)
+        return [trees.from_leaves(self.space, dict(zip(columns, r, strict=True))) for r in rows]
 
     def of_recorded(self, episodes: Episodes) -> Episodes:
         """`episodes` in the remembered space, so that many fits can share the work on pictures."""
@@ -70,13 +83,17 @@ class Memory:
         return shrunk
 
     def prepared(self, episode: Episode) -> Episode:
-        """A remembered `episode` with its events counted, which would make a refit long."""
+        """A remembered `episode` with its events counted, which would make a refit long.
+
+        A small one is left to the refit, since most of those are forgotten before it.
+        """
         for path, surveys in self._surveys.items():
             if path not in self.packed:
                 episode.frames[path] = episode.frames_at(path)
-            if path in episode.frames:
-                surveys.append(Survey.of(episode.frames[path]))
-                Census.of(episode.frames[path], Palette.of(surveys))
+            frames = episode.frames.get(path)
+            if frames and len(frames) * math.prod(frames.shape) >= _FEW_NUMBERS:
+                surveys.append(Survey.of(frames))
+                Census.of(frames, Palette.of(surveys))
         return episode
 
     def of_demonstration(self, episode: Episode) -> Episode:
@@ -131,10 +148,12 @@ class Recording:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._observations: list[Tree] = []
+        self._whole: list[Tree] = []  # the latest observations, which are yet to be shrunk
         self._actions: list[Tree] = []
         self._rewards: list[float] = []
         self._packed: dict[Path, list[bytes]] = {path: [] for path in memory.packed}
         self._first: dict[Path, np.ndarray] = {}
+        self._shapes: dict[Path, tuple[int, ...]] = {}
         self._bytes = 0
 
     def __len__(self) -> int:
@@ -142,13 +161,16 @@ class Recording:
 
     def add(self, observation: Tree, action: Tree, reward: float) -> None:
         """Record a step."""
-        self._see(observation)
+        self._whole.append(observation)
         self._actions.append(action)
         self._rewards.append(reward)
+        if len(self._whole) >= self._memory.steps_at_once:
+            self._shrink()
 
     def finish(self, observation: Tree, truncated: bool, action_space: gym.Space) -> Episode:
         """The episode that ended with `observation`."""
-        self._see(observation)
+        self._whole.append(observation)
+        self._shrink()
         steps, memory = (self._observations, self._actions, self._rewards), self._memory
         episode = Episode.played(*steps, truncated, memory.space, action_space)
         for path, packed in self._packed.items():
@@ -156,16 +178,19 @@ class Recording:
             episode.frames[path] = Frames(packed, first.shape, first.dtype)
         return memory.prepared(episode)
 
-    def _see(self, observation: Tree) -> None:
-        self._observations.append(self._memory.of_step(observation))
+    def _shrink(self) -> None:
         for path, packed in self._packed.items():
-            picture = np.asarray(trees.leaf(observation, path, "observation"))
-            planes = pictures.as_planes(picture[None])[0]
-            first = self._first.setdefault(path, planes)
-            if planes.shape != first.shape:
-                name = trees.path_name("observation", path)
-                raise ValueError(f"{name} has another shape, {picture.shape}, at step {len(self)}")
-            packed.append(pack(planes.astype(first.dtype, copy=False)))
-            self._bytes += len(packed[-1])
+            seen = [np.asarray(trees.leaf(each, path, "observation")) for each in self._whole]
+            shape = self._shapes.setdefault(path, seen[0].shape)
+            for step, picture in enumerate(seen, len(self._observations)):
+                if picture.shape != shape:
+                    name = trees.path_name("observation", path)
+                    raise ValueError(f"{name} has another shape, {picture.shape}, at step {step}")
+            planes = pictures.as_planes(np.array(seen))
+            first = self._first.setdefault(path, planes[0])
+            packed += map(pack, planes.astype(first.dtype, copy=False))
+            self._bytes += sum(map(len, packed[-len(seen) :]))
+        self._observations += self._memory.of_steps(self._whole)
+        self._whole = []
         if self._bytes > MAX_FRAME_BYTES:
             self._packed = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -100,6 +101,10 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
         """The predictions for a whole episode, shape (T,)."""
+
+    def predict_all(self, episodes: Sequence[EncodedEpisode]) -> list[np.ndarray]:
+        """The same for each of `episodes`, which some predictors follow side by side."""
+        return list(map(self.predict, episodes))
 
     @abstractmethod
     def to_state(self) -> dict[str, Any]:

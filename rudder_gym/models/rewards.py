@@ -28,7 +28,8 @@ class Ledger:
 
     def pay(self, prediction: float, reward: float) -> float:
         """The reward to pay for a step on which the env paid `reward`."""
-        _require_finite(prediction, reward)
+        if not math.isfinite(prediction + reward):
+            _require_finite(prediction, reward)
         paid = _mix(self.say, prediction - self.prediction, reward)
         self.prediction = prediction
         self.remainder += reward - paid

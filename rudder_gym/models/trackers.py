@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rudder_gym.models.base import Tracker
 from rudder_gym.trees import Tree
 
@@ -61,20 +59,24 @@ class BatchedTracker(ABC):
         truncated: bool | None = None,
     ) -> float:
         step = Step(observation, action, reward, next_observation, terminated, truncated)
-        return float(self.step_all([self], [step], peek=False)[0])
+        return self.step_all([self], [step], peek=False)[0]
 
     def peek(self, observation: Tree, action: Tree) -> float:
-        return float(self.step_all([self], [Step(observation, action)], peek=True)[0])
+        return self.step_all([self], [Step(observation, action)], peek=True)[0]
 
     @abstractmethod
-    def step_all(self, trackers: Sequence[Any], steps: Sequence[Step], peek: bool) -> np.ndarray:
-        """The predictions (B,) of `trackers`, which share this one's fit, after one step each."""
+    def step_all(self, trackers: Sequence[Any], steps: Sequence[Step], peek: bool) -> list[float]:
+        """The predictions of `trackers`, which share this one's fit, after one step each."""
 
 
 def step_trackers(
     trackers: Sequence[Tracker], steps: Sequence[Step], peek: bool = False
 ) -> list[float]:
     """Call `step`, or `peek`, on each tracker; those of one built-in fit go as one batch."""
+    if trackers and isinstance(first := trackers[0], BatchedTracker):
+        fit = first.fit
+        if all(getattr(tracker, "fit", None) is fit for tracker in trackers):
+            return first.step_all(trackers, steps, peek)
     predictions = [0.0] * len(trackers)
     batches: dict[Hashable, dict[int, BatchedTracker]] = defaultdict(dict)
     for index, (tracker, step) in enumerate(zip(trackers, steps, strict=True)):
@@ -85,6 +87,6 @@ def step_trackers(
     for batch in batches.values():
         members = list(batch.values())
         values = members[0].step_all(members, [steps[index] for index in batch], peek)
-        for index, value in zip(batch, values.tolist(), strict=True):
+        for index, value in zip(batch, values, strict=True):
             predictions[index] = value
     return predictions

@@ -78,12 +78,11 @@ class OutOfFold:
         usual = np.mean([episode.rewards[-1] for episode in seen])
         guesses = [episode.rewards[:-1].sum() + usual for episode in unseen]
         fitted = None if all_equal(seen.returns) else fitted_copy(model, seen)
-        for episode, guess in zip(unseen, guesses, strict=True):
-            if fitted is None or not fitted.has_credit:
-                self.curves.append(np.full(len(episode), guess))
-            else:
-                hidden = episode.with_rewards(np.append(episode.rewards[:-1], 0))
-                self.curves.append(fitted.predict(hidden))
+        if fitted is None or not fitted.has_credit:
+            self.curves += map(np.full, map(len, unseen), guesses)
+        else:
+            hidden = [each.with_rewards(np.append(each.rewards[:-1], 0)) for each in unseen]
+            self.curves += fitted.predict_all(hidden)
         self.returns = np.append(self.returns, unseen.returns)
         self.guesses = np.append(self.guesses, guesses)
 

@@ -36,12 +36,14 @@ _LEAST_TO_REFUTE, _LEAST_UNUSUAL = 16, 4
 class Weighing(NamedTuple):
     """Candidates' `weights` (none if all are useless) and `errors`, by name.
 
-    It is `convincing` if the weighted prediction beats the naive guess by more than chance.
+    It is `convincing` if the weighted prediction beats the naive guess by more than chance, and
+    `exact` if it leaves nothing, with credit that is spread over the steps.
     """
 
     weights: dict[str, float]
     errors: dict[str, float]
     convincing: bool
+    exact: bool = False
 
 
 def weigh(
@@ -77,7 +79,8 @@ def weigh(
                 result.add_fold(candidates[name], (fallbacks.training_set(name, seen), unseen))
             blended = sum(chosen[name] * result.misses() for name, result in more.items())
             gains = np.append(gains, (result.naive_misses**2 - blended**2) / scale**2)
-    return Weighing(chosen, errors, is_convincing(gains))
+    exact = all(errors[n] < _EXACT and not is_one_jump(results[n].curves) for n in chosen)
+    return Weighing(chosen, errors, is_convincing(gains), exact)
 
 
 def _race(

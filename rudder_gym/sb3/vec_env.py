@@ -48,7 +48,7 @@ class VecShapingWrapper(StackControls, VecEnvWrapper):
     def step_async(self, actions: np.ndarray) -> None:
         if not self._observations:
             raise RuntimeError("call reset() before step()")
-        self._actions = [trees.snapshot(action) for action in actions]
+        self._actions = list(map(trees.snapshot, actions))
         self.venv.step_async(actions)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
@@ -57,18 +57,17 @@ class VecShapingWrapper(StackControls, VecEnvWrapper):
             previous = self._observations
             self._observations = trees.unbatch(self.observation_space, observations, self.num_envs)
             transitions = []
-            for env_index, reward in enumerate(rewards.tolist()):
-                following, done, info = (
-                    self._observations[env_index],
-                    bool(dones[env_index]),
-                    infos[env_index],
-                )
+            steps = previous, self._actions, rewards.tolist(), self._observations, dones, infos
+            for index, (seen, action, reward, then, done, info) in enumerate(
+                zip(*steps, strict=True)
+            ):
+                truncated = terminated = False
                 if done:
-                    following = final_observation(info, "terminal_observation", previous[env_index])
-                truncated = done and bool(info.get("TimeLimit.truncated"))
-                step = previous[env_index], self._actions[env_index], reward, following
+                    then = final_observation(info, "terminal_observation", seen)
+                    truncated = bool(info.get("TimeLimit.truncated"))
+                    terminated = not truncated
                 transitions.append(
-                    Transition(env_index, *step, done and not truncated, truncated, info)
+                    Transition(index, seen, action, reward, then, terminated, truncated, info)
                 )
         paid = np.array(self.shaper.rewards(transitions), dtype=np.result_type(rewards, np.float32))
         return (

@@ -34,7 +34,7 @@ class EpisodeBuffer:
     def __init__(self, capacity: int) -> None:
         self.capacity, self.features = capacity, 0
         self.episodes: list[Episode] = []
-        self._sizes: list[list[float]] = []  # return, steps, bytes and frames' bytes of each
+        self._sizes = np.zeros((0, 4))  # return, steps, bytes and frames' bytes of each
 
     def add(self, episode: Episode) -> None:
         """Remember `episode`, and forget others if there is no room."""
@@ -47,21 +47,35 @@ class EpisodeBuffer:
             )
             return
         self.episodes.append(episode)
-        in_frames = sum(frames.nbytes for frames in episode.frames.values())
-        self._sizes.append([episode.total_reward, len(episode), size, in_frames])
+        row = [episode.total_reward, len(episode), size, _frame_bytes(episode)]
+        self._sizes = np.concatenate([self._sizes, [row]])
+        self._make_room()
+
+    def measure_frames(self) -> None:
+        """Count what a fit has derived from frames, and keeps with them."""
+        self._sizes[:, -1] = list(map(_frame_bytes, self.episodes))
+        self._make_room()
+
+    def _make_room(self) -> None:
         while True:
-            returns, steps, sizes, frames = np.array(self._sizes).T
-            most = min(self.capacity, MIN_EPISODES) if steps.sum() > MAX_STEPS else self.capacity
-            needed = sizes.sum() + frames.sum() + steps.sum() * self.features * _FIT_BYTES
+            returns, frames = self._sizes[:, 0], self._sizes[:, -1]
+            _, steps, size, in_frames = (np.ones(len(returns)) @ self._sizes).tolist()
+            most = min(self.capacity, MIN_EPISODES) if steps > MAX_STEPS else self.capacity
+            needed = size + in_frames + steps * self.features * _FIT_BYTES
             if len(returns) <= most and needed <= MAX_BYTES:
                 return
-            if len(returns) <= most and frames.sum() > MAX_BYTES / 2:
+            if len(returns) <= most and in_frames > MAX_BYTES / 2:
                 index = np.flatnonzero(frames)[least_needed(returns[frames > 0])]
                 self.episodes[index] = self.episodes[index].with_frames({})
-                self._sizes[index][-1] = 0
+                self._sizes[index, -1] = 0
             else:
                 dropped = least_needed(returns)
-                del self.episodes[dropped], self._sizes[dropped]
+                del self.episodes[dropped]
+                self._sizes = np.concatenate([self._sizes[:dropped], self._sizes[dropped + 1 :]])
+
+
+def _frame_bytes(episode: Episode) -> int:
+    return sum(frames.nbytes for frames in episode.frames.values())
 
 
 def least_needed(returns: ArrayLike) -> int:
@@ -71,8 +85,8 @@ def least_needed(returns: ArrayLike) -> int:
     failures, and rare successes are not washed out.
     """
     values = np.asarray(returns)
-    is_usual = values == np.median(values)
-    return int(is_usual.argmax()) if is_usual.mean() > 0.5 else 0
+    is_usual = values == np.sort(values)[len(values) // 2]
+    return int(is_usual.argmax()) if 2 * np.count_nonzero(is_usual) > len(values) else 0
 
 
 def episode_state(episode: Episode) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import io
-import math
 from collections.abc import Iterable
+from dataclasses import astuple
 from typing import Any
 
 import gymnasium as gym
@@ -22,23 +22,17 @@ from rudder_gym.models.validation import fitted_copy
 from rudder_gym.shaping import say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state
 from rudder_gym.shaping.guide import Guide
+from rudder_gym.shaping.schedule import Schedule
 
 FIRST_FIT = 4
 MAX_DEMONSTRATED_STEPS = 1_000_000
-_GROWTH = 0.5
-_LONGEST_REST = 8
-"""A model without say rests in proportion to how long it has had none, up to this factor."""
-_SETTLED = 0.3
-"""A model whose error is under this share of the last rewards' deviation is refitted less."""
 
 
 class Learner:
     """Remembers finished episodes, judges the model on them, and refits it.
 
-    The first fit comes after 4 episodes. The next is due when half as many episodes or steps have
-    arrived as the last one saw, or as many if the model is settled. As the memory is bounded, so
-    is the amortised cost. Demonstrations are in every fit, and give a guide, which scores episodes
-    in place of all that until it is spent.
+    Demonstrations are in every fit, and give a guide, which scores episodes in place of all that
+    until it is spent.
 
     Attributes:
         demonstrations: As they are remembered. They are never forgotten.
@@ -65,13 +59,12 @@ class Learner:
         self.memory = Memory(observation_space, model.needs(observation_space))
         self.spaces = (self.memory.space, action_space)
         self.seed = seed
-        self.fits = self.episodes_seen = self.version = self._episodes_without_say = 0
+        self.fits = self.episodes_seen = self.version = 0
         self._buffer = EpisodeBuffer(capacity)
         self._failure = ""
         self._scores: list[say.HeldOutScore] = []
-        self._steps_to_next_fit = math.inf
         # A model that arrives fitted is not traded for one that has seen less.
-        self._next_fit = max(FIRST_FIT, min(model.episodes_fitted or 0, capacity))
+        self._schedule = Schedule(max(FIRST_FIT, min(model.episodes_fitted or 0, capacity)))
 
     @property
     def model(self) -> ReturnModel:
@@ -128,12 +121,11 @@ class Learner:
             self.guide.note(episode, predictions)
             self._buffer.add(episode)
             return
-        has_say = self.fits and self._learned.say
-        self._episodes_without_say = 0 if has_say else self._episodes_without_say + 1
-        self._steps_to_next_fit -= len(episode)
+        remainder = episode.total_reward - predictions[-1] if scorer and scorer.is_exact else 0.0
+        self._schedule.note(episode, self._learned.say if self.fits else 0.0, remainder)
         if scorer is not None:
             latest = self._buffer.episodes[-say.WINDOW :] or [episode]
-            usual = np.mean([each.rewards[-1] for each in latest])
+            usual = np.array([each.rewards[-1] for each in latest]).mean()
             score = say.HeldOutScore.of(
                 predictions, episode.rewards, usual, scorer.lag_gain(episode)
             )
@@ -155,7 +147,7 @@ class Learner:
             self.guide = None
             self.version += 1
         earned = say.earned_say(self._scores, revisable, self._learned.say if self.fits else 0.0)
-        is_due = self.episodes_seen >= self._next_fit or self._steps_to_next_fit <= 0
+        is_due = self._schedule.is_due(self.episodes_seen, earned, self._scores)
         refitted = self._refitted(earned) if is_due else None
         # A model that arrived fitted keeps its say until there is evidence either way.
         if refitted is not None or self.fits or say.can_refute(self._scores):
@@ -182,15 +174,17 @@ class Learner:
 
     def to_state(self) -> dict[str, Any]:
         """The model, the remembered episodes and the schedule, as plain values and arrays."""
+        next_fit, steps_to_next_fit, episodes_without_say, *rest = astuple(self._schedule)
         return {
             "model": _built_in(self.model).to_state(),
             "guide": self.guide and [self.guide.progress(), _built_in(self._learned).to_state()],
             "demonstrations": [episode_state(episode) for episode in self.demonstrations],
             "episodes": [episode_state(episode) for episode in self._buffer.episodes],
             "scores": np.array(self._scores),
-            "steps_to_next_fit": self._steps_to_next_fit,
-            "episodes_without_say": self._episodes_without_say,
-            "counts": [self.fits, self.episodes_seen, self._next_fit, self.seed],
+            "steps_to_next_fit": steps_to_next_fit,
+            "episodes_without_say": episodes_without_say,
+            "rest": rest,
+            "counts": [self.fits, self.episodes_seen, next_fit, self.seed],
         }
 
     def save(self, path: FilePath) -> None:
@@ -223,9 +217,9 @@ class Learner:
             for each in state["episodes"]:
                 buffer.add(read_episode(each))
             scores = [say.HeldOutScore(*row) for row in state["scores"]]
-            self._steps_to_next_fit = state["steps_to_next_fit"]
-            self._episodes_without_say = state["episodes_without_say"]
-            self.fits, self.episodes_seen, self._next_fit, self.seed = state["counts"]
+            waits = state["steps_to_next_fit"], state["episodes_without_say"]
+            self._schedule = Schedule(state["counts"][2], *waits, *state.get("rest", ()))
+            self.fits, self.episodes_seen, _, self.seed = state["counts"]
             self._learned, self._buffer, self._scores = model, buffer, scores
             if demonstrations:  # a run that had none is resumed with those that it is given now
                 self.demonstrations, self.guide = demonstrations, guide
@@ -240,7 +234,8 @@ class Learner:
         known = [*self.demonstrations, *remembered]
         if not remembered or all_equal(np.array([episode.total_reward for episode in known])):
             return None
-        self._schedule_next_fit(earned)  # first, so that a fit that raises is not retried at once
+        # First, so that a fit that raises is not retried at once.
+        self._schedule.plan(self.episodes_seen, remembered, earned, self._scores)
         try:
             with isolated_torch(self.seed + self.fits):
                 refitted = fitted_copy(self._learned, Experience(known, *self.spaces))
@@ -248,17 +243,10 @@ class Learner:
             self._failure = repr(error)
             raise
         self._failure = ""
+        self._buffer.measure_frames()
+        if refitted.is_exact:
+            self._schedule.rest_while_exact(self.episodes_seen, remembered)
         return refitted
-
-    def _schedule_next_fit(self, earned: float) -> None:
-        remembered = self._buffer.episodes
-        last_rewards = np.array([score.last_reward for score in self._scores])
-        is_settled = earned == 1 and self.held_out_error < _SETTLED * last_rewards.std()
-        growth = 2 * _GROWTH if is_settled else _GROWTH
-        if earned == 0:
-            growth *= np.clip(self._episodes_without_say / len(remembered), 1, _LONGEST_REST)
-        self._next_fit = self.episodes_seen + math.ceil(growth * len(remembered))
-        self._steps_to_next_fit = growth * sum(map(len, remembered))
 
 
 def _built_in(model: ReturnModel) -> BuiltInModel:

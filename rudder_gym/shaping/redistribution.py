@@ -132,32 +132,34 @@ class Redistribution:
         If this raises, nothing was paid, and the episodes that go on settle it on their last step.
         Episodes that could not be scored pass rewards through, and are not learned from.
         """
-        unpaid = [self._remainder(step) for step in transitions]
-        is_scored = False
+        running, is_scored = self._running, False
+        begun = [running.get(step.env_index) for step in transitions]
+        unpaid = [episode.ledger.remainder if episode else 0.0 for episode in begun]
+        ended = [step for step in transitions if step.terminated or step.truncated]
         try:
             totals = self.returns.add(transitions)
             episodes = [
-                self._running.get(t.env_index) or self._start(t.env_index) for t in transitions
+                episode or self._start(step.env_index)
+                for episode, step in zip(begun, transitions, strict=True)
             ]
             paid = self._score(episodes, transitions)
             is_scored = True
             for total in totals:
                 self._check_scale(total)
-            self._learn_from(
-                [(e, t) for e, t in zip(episodes, transitions, strict=True) if t.ended]
-            )
+            if ended:
+                self._learn_from([(running[step.env_index], step) for step in ended])
             return paid
         except BaseException:
             for step, remainder in zip(transitions, unpaid, strict=True):
+                remainder += step.reward if math.isfinite(step.reward) else 0.0
                 if is_scored:
-                    self._running[step.env_index].ledger.remainder = remainder
+                    running[step.env_index].ledger.remainder = remainder
                 else:
-                    self._running[step.env_index] = _passing_through(remainder)
+                    running[step.env_index] = _passing_through(remainder)
             raise
         finally:
-            for step in transitions:
-                if step.ended:
-                    self._running.pop(step.env_index, None)
+            for step in ended:
+                running.pop(step.env_index, None)
 
     def peek(self, env_index: int, observation: Tree, action: Tree, reward: float) -> float:
         """What a step that does not end the episode would be paid. Nothing advances."""
@@ -176,15 +178,6 @@ class Redistribution:
             self._running[env_index] = _Running(None, RewardTracker(), Ledger(0.0), record)
         return self._running[env_index]
 
-    def _remainder(self, step: Transition) -> float:
-        """What the episode has earned and not been paid, if `step` pays nothing."""
-        before = (
-            self._running[step.env_index].ledger.remainder
-            if step.env_index in self._running
-            else 0.0
-        )
-        return before + step.reward if math.isfinite(step.reward) else before
-
     def _score(self, episodes: list[_Running], transitions: Sequence[Transition]) -> list[float]:
         for running, step in zip(episodes, transitions, strict=True):
             if not math.isfinite(step.reward):
@@ -193,9 +186,9 @@ class Redistribution:
                     "which is not finite"
                 )
         predictions = step_trackers(
-            [episode.tracker for episode in episodes], [Step(*t[1:-1]) for t in transitions]
+            [episode.tracker for episode in episodes], [Step._make(t[1:-1]) for t in transitions]
         )
-        return [self._pay(*step) for step in zip(episodes, transitions, predictions, strict=True)]
+        return list(map(self._pay, episodes, transitions, predictions))
 
     def _pay(self, running: _Running, step: Transition, prediction: float) -> float:
         paid = running.ledger.pay(prediction, step.reward)
@@ -206,7 +199,7 @@ class Redistribution:
         if running.record is not None:
             running.record.add(step.observation, step.action, step.reward)
             running.predictions.append(prediction)
-        if step.ended and self.preserve_return:
+        if (step.terminated or step.truncated) and self.preserve_return:
             return paid + running.ledger.remainder
         return paid
 

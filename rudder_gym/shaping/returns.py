@@ -37,7 +37,7 @@ class RecentReturns:
         ended = []
         for step in transitions:
             total = self._totals.pop(step.env_index, 0.0) + step.reward
-            if not step.ended:
+            if not (step.terminated or step.truncated):
                 self._totals[step.env_index] = total
                 self.any_early = self.any_early or step.reward != 0
             elif isfinite(total) and not step.is_lost:

@@ -84,9 +84,16 @@ class MilestonePredictor(Predictor):
         return np.concatenate(after, axis=1), predictions
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        paid = np.append(0.0, np.cumsum(episode.rewards[:-1]))
-        patterns = self.history.patterns([episode], np.float64)[0]
-        return paid + self._to_come(patterns, episode.actions, np.arange(len(episode)))
+        return self.predict_all([episode])[0]
+
+    def predict_all(self, episodes: Sequence[EncodedEpisode]) -> list[np.ndarray]:
+        patterns = self.history.patterns(episodes, np.float64)[0]
+        cuts = np.cumsum([len(episode) for episode in episodes])[:-1]
+        return [
+            np.append(0.0, np.cumsum(episode.rewards[:-1]))
+            + self._to_come(own, episode.actions, np.arange(len(episode)))
+            for episode, own in zip(episodes, np.split(patterns, cuts), strict=True)
+        ]
 
     def sources(self, episode: EncodedEpisode, step: int, count: int) -> list[Source]:
         """The stored patterns behind the value of the state at `step`."""

@@ -79,7 +79,8 @@ class Event(NamedTuple):
         """
         grids = self._grids(colours, self.colour)
         kind = (DIFFERS, LEAVES, ENTERS)[self.kind] if self.kind <= RISES else self.kind
-        return happening(kind, list(grids), list(spread(grids))) & self._places(colours, grids)
+        near = spread(grids) if kind in (VANISHES, APPEARS) else grids
+        return happening(kind, list(grids), list(near)) & self._places(colours, grids)
 
     def counts(self, colours: np.ndarray) -> np.ndarray:
         """How often it happens on each of the N steps of `colours`."""

@@ -184,13 +184,12 @@ class PictureTracker(BatchedTracker):
 
     def step_all(
         self, trackers: Sequence[PictureTracker], steps: Sequence[Step], peek: bool
-    ) -> np.ndarray:
+    ) -> list[float]:
         totals = np.array([tracker._total for tracker in trackers])
         for row, (tracker, step) in enumerate(zip(trackers, steps, strict=True)):
             if (last := tracker._guessed) is not None:
-                totals[row] += self.fit.paid([last.observation], [last.action], [step.observation])[
-                    0
-                ]
+                shown = self.fit.paid([last.observation], [last.action], [step.observation])
+                totals[row] += shown[0]
         after = [s.observation if s.next_observation is None else s.next_observation for s in steps]
         paid = self.fit.paid([s.observation for s in steps], [s.action for s in steps], after)
         predictions = totals + paid
@@ -203,4 +202,4 @@ class PictureTracker(BatchedTracker):
                 tracker._guessed = Step(*trees.snapshot(step[:2]))
             else:
                 tracker._total += paid[row]
-        return self.fit.rest.bound(predictions, taken)
+        return self.fit.rest.bound(predictions, taken).tolist()

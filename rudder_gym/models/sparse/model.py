@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,23 @@ class Formula:
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         """What each weighted term pays on steps with the features `rows`: (N, K) -> (N, M)."""
-        return tables.step_values(self.terms, self.features, rows) * self.weights
+        if self._factors is None:
+            return tables.step_values(self.terms, self.features, rows) * self.weights
+        return rows[:, self._factors].prod(axis=1) * self.weights
+
+    @cached_property
+    def _factors(self) -> np.ndarray | None:
+        """(3, M) the features of each term, if all are plain products."""
+        return self.terms[:, 2:].T if (self.terms[:, 0] == tables.EVERY_STEP).all() else None
+
+    @cached_property
+    def lean(self) -> Formula:
+        """The same formula, with features that hold little but what it uses."""
+        return Formula(*tables.narrowed(self.terms, self.features), self.weights)
+
+    def earned(self, steps: StepBatch, times: np.ndarray) -> np.ndarray:
+        """What each weighted term pays on `steps` at `times` (N,): (N, M)."""
+        return self.lean.values(self.lean.features.of(steps, times))
 
     def lines(self) -> list[str]:
         """Each weighted term as text."""
@@ -55,16 +72,15 @@ class SparsePredictor(Predictor):
     formula: Formula
 
     def start(self) -> np.ndarray:
-        return np.append(0.0, self.formula.features.start())
+        return np.append(0.0, self.formula.lean.features.start())
 
     def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
-        memories, rows = self.formula.features.advance(states[:, 1:], steps)
-        totals = states[:, 0] + self.formula.values(rows).sum(axis=1)
+        memories, rows = self.formula.lean.features.advance(states[:, 1:], steps)
+        totals = states[:, 0] + self.formula.lean.values(rows).sum(axis=1)
         return np.concatenate([totals[:, None], memories], axis=1), totals
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        rows = self.formula.features.of(episode.steps(), np.arange(len(episode)))
-        return np.cumsum(self.formula.values(rows).sum(axis=1))
+        return np.cumsum(self.formula.earned(episode.steps(), np.arange(len(episode))).sum(axis=1))
 
     def describe(self, encoders: Encoders) -> list[str]:
         return ["Each step earns", *self.formula.lines()]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from rudder_gym.features import Encoder
 
-MOST_READINGS = 128
+MOST_READINGS, _WIDE = 128, 64
 _FAR_FROM_ZERO = 4.0
 """A reading this many of its own ranges away from 0 is centred, or all its products look alike."""
 
@@ -92,8 +93,18 @@ class Readings:
 
     def __call__(self, encoded: np.ndarray) -> np.ndarray:
         """(N, D) -> (N, R)."""
-        linear = encoded @ self.weights + self.shift
+        if self._only_columns is None:
+            linear = encoded @ self.weights + self.shift
+        else:
+            linear = encoded[:, self._only_columns[0]] * self._only_columns[1] + self.shift
         if not len(self.thresholds):
             return linear
         readings, levels = self.thresholds.T
         return np.hstack([linear, linear[:, readings.astype(int)] > levels])
+
+    @cached_property
+    def _only_columns(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each reading's one column and weight, if a product of matrices would be wasteful."""
+        if len(self.weights) < _WIDE or np.count_nonzero(self.weights, axis=0).max() > 1:
+            return None
+        return np.abs(self.weights).argmax(axis=0), self.weights.sum(axis=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, StepBatch
 from rudder_gym.models.sparse.readings import MOST_READINGS, Readings
+from rudder_gym.screening import relevance
 
 MEMORY = 4
 """How many earlier observations and actions a step's features hold."""
@@ -40,16 +41,24 @@ _GROUPS = {
         for kind in ("observation", "action")
     },
 }
+_FLAGS = ("one", "first", "terminated")
 ONE, FIRST, TERMINATED = range(3)
+_HISTORY = frozenset(list(_GROUPS)[list(_GROUPS).index("initial") :])
+_TOGETHER = (_HISTORY, {"observation", "next"}, {"observation size", "next size"})
+"""Groups that are kept or left out as one. A potential reads both ends of a step."""
 
 
 @dataclass(frozen=True, eq=False)
 class StepFeatures:
-    """Turns steps into rows of K features. Without `history`, a row tells of its own step alone."""
+    """Turns steps into rows of K features. Without `history`, a row tells of its own step alone.
+
+    The groups that are `left_out` get no columns.
+    """
 
     observation: Readings
     action: Readings
     history: bool
+    left_out: frozenset[str] = frozenset()
 
     @classmethod
     def fit(
@@ -94,7 +103,15 @@ class StepFeatures:
     @property
     def own_width(self) -> int:
         """How many of the features, from the first on, need no earlier step."""
-        return int(self.groups["initial"][0]) if self.history else len(self.costs)
+        return sum(len(columns) for group, columns in self.groups.items() if group not in _HISTORY)
+
+    def narrowed(self, used: np.ndarray) -> tuple[StepFeatures, np.ndarray]:
+        """Features with little but the columns `used`, and where each column is in those, (K,)."""
+        needed = {group for group, columns in self.groups.items() if np.isin(columns, used).any()}
+        needed = needed.union(_FLAGS, *(both for both in _TOGETHER if both & needed))
+        kept = np.concatenate([c for group, c in self.groups.items() if group in needed])
+        fewer = replace(self, left_out=frozenset(_GROUPS) - needed)
+        return fewer, np.searchsorted(kept, np.arange(len(self.costs)))
 
     def columns(self, *groups: str) -> np.ndarray:
         """The columns of `groups`."""
@@ -108,7 +125,7 @@ class StepFeatures:
         """The new `memories` (B, S), and the features (B, K), for one step of B episodes."""
         first = memories[:, 0] == 0
         parts, seen, acted = self._own(steps, first)
-        if not self.history:
+        if not self._remembers:
             return memories + 1, np.concatenate(parts, axis=1)
         width = seen.shape[1]
         initial = np.where(first[:, None], seen, memories[:, 1 : 1 + width])
@@ -119,16 +136,22 @@ class StepFeatures:
     def of(self, steps: StepBatch, times: np.ndarray) -> np.ndarray:
         """The features (N, K) of `steps` at `times` (N,). History needs whole episodes in order."""
         parts, seen, acted = self._own(steps, times == 0)
-        if self.history:
-            rows, both = np.arange(len(times)), np.hstack([seen, acted])
-            parts.append(seen[rows - times])
-            for lag in range(1, MEMORY + 1):
-                parts.append(both[np.maximum(rows - lag, 0)] * (times >= lag)[:, None])
-        return np.concatenate(parts, axis=1)
+        if not self._remembers:
+            return np.concatenate(parts, axis=1)
+        rows = np.empty((len(times), len(self.costs)), order="F")  # terms read whole columns
+        both, edge = np.asfortranarray(np.hstack([seen, acted])), self.own_width + seen.shape[1]
+        np.concatenate([*parts, seen[np.arange(len(times)) - times]], axis=1, out=rows[:, :edge])
+        for lag, earlier in enumerate(np.split(rows[:, edge:], MEMORY, axis=1), 1):
+            earlier[lag:] = both[:-lag]
+            earlier[times < lag] = 0
+        return rows
 
     def to_state(self) -> dict[str, Any]:
         """The features as plain values and arrays."""
-        return {"readings": [vars(self.observation), vars(self.action)], "history": self.history}
+        return {
+            "readings": [asdict(self.observation), asdict(self.action)],
+            "history": self.history,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> StepFeatures:
@@ -141,16 +164,26 @@ class StepFeatures:
     ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """The features that need no history, and the readings of observations and actions."""
         seen, then = self.observation(steps.observations), self.observation(steps.next_observations)
-        acted, change, signed = self.action(steps.actions), then - seen, self.observation.signed
+        acted, signed = self.action(steps.actions), self.observation.signed
+        group_values = {
+            "action": lambda: acted,
+            "action size": lambda: np.abs(acted[:, self.action.signed]),
+            "action choice": lambda: acted[:, self._is_choice] - 1 / max(self._is_choice.sum(), 2),
+            "observation": lambda: seen,
+            "observation size": lambda: np.abs(seen[:, signed]),
+            "next": lambda: then,
+            "next size": lambda: np.abs(then[:, signed]),
+            "change": lambda: then - seen,
+            "direction": lambda: np.sign((then - seen)[:, self.observation.graded]),
+            "rise": lambda: then > seen,
+        }
         parts = [np.ones((len(first), 1)), first[:, None], steps.terminated[:, None]]
-        choices = acted[:, self._is_choice]
-        parts += [
-            acted,
-            np.abs(acted[:, self.action.signed]),
-            choices - 1 / max(choices.shape[1], 2),
-        ]
-        parts += [seen, np.abs(seen[:, signed]), then, np.abs(then[:, signed]), change]
-        return [*parts, np.sign(change[:, self.observation.graded]), change > 0], seen, acted
+        parts += [values() for group, values in group_values.items() if group not in self.left_out]
+        return parts, seen, acted
+
+    @cached_property
+    def _remembers(self) -> bool:
+        return self.own_width < len(self.costs)
 
     @cached_property
     def _is_choice(self) -> np.ndarray:
@@ -170,7 +203,7 @@ class StepFeatures:
             if group == "action choice":
                 names = names[self._is_choice]
             members[group] = (names[readings.graded] if group == "direction" else names).tolist()
-        return members
+        return {group: [] if group in self.left_out else names for group, names in members.items()}
 
 
 def joined(episodes: Sequence[EncodedEpisode]) -> tuple[StepBatch, np.ndarray]:
@@ -181,10 +214,7 @@ def joined(episodes: Sequence[EncodedEpisode]) -> tuple[StepBatch, np.ndarray]:
 
 
 def _relevance(arrays: Sequence[np.ndarray], returns: np.ndarray) -> np.ndarray | None:
-    """How well each column's sum or last value tells the return, if not all can be kept."""
+    """Each column's relevance, if not all can be kept."""
     if arrays[0].shape[1] <= MOST_READINGS:
         return None
-    summaries = np.array([[each.sum(axis=0), each[-1]] for each in arrays], np.float64)
-    summaries -= summaries.mean(axis=0)
-    fit = np.einsum("n,nkd->kd", returns - returns.mean(), summaries) ** 2
-    return (fit / ((summaries**2).sum(axis=0) + 1e-12)).max(axis=0)
+    return relevance(arrays, returns)

@@ -82,6 +82,12 @@ def cheapest(terms: np.ndarray, features: StepFeatures, count: int) -> np.ndarra
     return terms[np.argsort(costs(terms, features), kind="stable")[:count]]
 
 
+def narrowed(terms: np.ndarray, features: StepFeatures) -> tuple[StepFeatures, np.ndarray]:
+    """Features that hold little but what `terms` use, and the same terms in those."""
+    fewer, moved = features.narrowed(terms[:, 2:])
+    return fewer, np.hstack([terms[:, :2], moved[terms[:, 2:]]])
+
+
 def step_values(terms: np.ndarray, features: StepFeatures, rows: np.ndarray) -> np.ndarray:
     """What each term pays on steps with the features `rows`: (N, K) -> (N, M)."""
     values = rows[:, terms[:, 2]] * rows[:, terms[:, 3]] * rows[:, terms[:, 4]]

@@ -64,7 +64,8 @@ def find_thresholds(
             values = seen[counts, reading] + centre
             suspects.append(_Suspect(reading, name, centre, values, owners[counts]))
     returns = np.array([episode.total_reward for episode in episodes])
-    known = np.column_stack([np.ones(len(returns)), EpisodeSums(episodes, features)(terms)])
+    fewer, moved = tables.narrowed(terms, features)
+    known = np.column_stack([np.ones(len(returns)), EpisodeSums(episodes, fewer)(moved)])
     before = left = float(np.sum(_unexplained(known, returns) ** 2))
     offsets = [np.bincount(suspect.episodes, minlength=len(returns)) for suspect in suspects]
     jumps, levels = np.zeros((len(returns), len(suspects))), [0.0] * len(suspects)

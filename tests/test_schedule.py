@@ -1,0 +1,67 @@
+"""When an online learner refits, and what wakes a model that rests."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rudder_gym as rg
+
+
+class Market(gym.Env):
+    """The end pays the sum of action times price, times `rate`, and `noise`."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, rate=1.0, noise=0.0):
+        self.rate, self.noise = rate, noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.prices, self.t, self.total = self.np_random.normal(size=(13, 1)), 0, 0.0
+        return self.prices[0].astype(np.float32), {}
+
+    def step(self, action):
+        self.total += self.rate * action * self.prices[self.t, 0]
+        self.t += 1
+        paid = self.total + self.noise * self.np_random.normal() if self.t == 12 else 0.0
+        return self.prices[self.t].astype(np.float32), paid, self.t == 12, False, {}
+
+
+def wrapped(task):
+    return rg.RewardRedistribution(task, rg.AutoModel(candidates=["sparse"]), max_episodes=32)
+
+
+def fits_during(env, episodes, seed):
+    before = env.stats()["fits"]
+    rg.collect(env, episodes, seed=seed)
+    return env.stats()["fits"] - before
+
+
+@pytest.mark.parametrize(("rate", "noise", "most"), [(1, 0, 2), (1, 0.5, 8), (0, 1, 8)])
+def test_refits_become_rare_but_never_stop(rate, noise, most):
+    env = wrapped(Market(rate, noise))
+    fits_during(env, 100, seed=0)
+    assert env.model.is_exact == (noise == 0)
+    # A refit for each half of a memory would be 32 of them.
+    assert 1 <= fits_during(env, 512, seed=1) <= most
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_a_resting_model_follows_a_change_of_the_reward(noise):
+    task = Market(noise=noise)
+    env = wrapped(task)
+    fits_during(env, 400, seed=0)
+    task.rate = 2.0
+    fits_during(env, 100, seed=1)
+    episode = rg.collect(task, 1, lambda _: 1, seed=2)[0]
+    slope = np.polyfit(episode.observations[1:-2, 0], env.model.redistribute(episode)[1:-1], 1)[0]
+    assert slope == pytest.approx(2, abs=0.2)
+
+
+def test_a_rest_is_resumed_from_a_file(tmp_path):
+    env, resumed = wrapped(Market()), wrapped(Market())
+    fits_during(env, 100, seed=0)
+    env.save_learner(tmp_path / "learner")
+    resumed.load_learner(tmp_path / "learner")
+    assert fits_during(resumed, 100, seed=1) == fits_during(env, 100, seed=1) == 0
