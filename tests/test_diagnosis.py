@@ -11,6 +11,7 @@ import rudder_gym as rg
 from benchmarks.envs import catalog, late
 from rudder_gym import datasets
 from rudder_gym.cli import main
+from rudder_gym.evaluation.influence import action_share
 
 SPACES = gym.spaces.Box(-np.inf, np.inf, (2,)), gym.spaces.Discrete(2)
 STEPS = 10
@@ -142,3 +143,10 @@ def test_sources_come_through_the_default_model(episodes):
     assert rg.AutoModel(candidates=["sparse"]).fit(episodes).sources(episodes[0], 3) == []
     with pytest.raises(ValueError, match="outside an episode"):
         auto.sources(episodes[0], 10_000)
+
+
+def test_actions_are_seen_to_matter_where_the_observation_hides_the_state():
+    # An action pays if it repeats the one before, which no observation shows.
+    episodes = log(lambda seen, actions, rng: np.append(0, actions[1:] == actions[:-1]))
+    credits = [np.append(0.0, e.actions[1:] == e.actions[:-1]) for e in episodes]
+    assert action_share(rg.AutoModel().encoded(episodes), credits, seed=0) > 0.5

@@ -9,6 +9,7 @@ from rudder_gym.models.predictor import EncodedEpisode
 from rudder_gym.models.torch_state import isolated_torch
 
 _HORIZON = 8
+_RECENT_STEPS, _MOST_RECENT_NUMBERS = 4, 256
 _UPDATES, _BATCH, _WIDTH, _LEARNING_RATE = 1500, 256, 64, 3e-3
 _CONVINCING = 3.0  # standard errors; there are three tests
 
@@ -16,7 +17,7 @@ _CONVINCING = 3.0  # standard errors; there are three tests
 def action_share(
     episodes: Sequence[EncodedEpisode], credits: Sequence[np.ndarray], seed: int
 ) -> float:
-    """Of what an observation leaves open about the credit to come, the share that the action tells.
+    """Of what the past leaves open about the credit to come, the share that the action tells.
 
     One small network foretells a step's credit, its change on the next step, and its sum over the
     next 8, with and without the action. The largest gain on held-out episodes counts, or 0 if none
@@ -31,7 +32,7 @@ def action_share(
     observations, actions, targets = (
         _standardised(np.concatenate(parts))
         for parts in (
-            [episode.observations[:-1] for episode in episodes],
+            list(map(_context, episodes, credits)),
             [episode.actions for episode in episodes],
             [_targets(credit) for credit in credits],
         )
@@ -69,6 +70,15 @@ def action_share(
     gains = np.add.reduceat(blind - informed, np.unique(owners[is_held_out], return_index=True)[1])
     is_clear = gains.mean(axis=0) * np.sqrt(len(gains) - 1) > _CONVINCING * gains.std(axis=0)
     return float((is_clear * gains.sum(axis=0) / (blind.sum(axis=0) + 1e-12)).max())
+
+
+def _context(episode: EncodedEpisode, credit: np.ndarray) -> np.ndarray:
+    """Each observation, with the credit and the steps before it. It alone may hide the state."""
+    steps = np.hstack([episode.observations[:-1], episode.actions])
+    lags = range(1, 1 + min(_RECENT_STEPS, _MOST_RECENT_NUMBERS // steps.shape[1]))
+    earlier = [np.pad(steps, ((lag, 0), (0, 0)))[: len(steps)] for lag in lags]
+    so_far = np.cumsum(credit) - credit
+    return np.column_stack([episode.observations[:-1], so_far.astype(np.float32), *earlier])
 
 
 def _targets(credit: np.ndarray) -> np.ndarray:

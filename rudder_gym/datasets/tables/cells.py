@@ -11,7 +11,7 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from rudder_gym.datasets.tables.files import TEXT, Table, folded, unescaped
+from rudder_gym.datasets.tables.files import PLAIN_NUMBER, TEXT, Table, folded, unescaped
 
 MAX_CATEGORIES = 1000
 _MISSING = ["", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "-", "?"]
@@ -124,6 +124,8 @@ class Cells:
 
     def _parsed(self, column: int) -> np.ndarray | None:
         text = self.text(column).str.replace("\u2212", "-")
+        if (values := self._if_plain(text)) is not None:
+            return values
         if not _are_mostly(_are_numbers(text, ".") | _are_numbers(text, ","), text):
             return None
         is_number = _are_numbers(text, self.decimal)
@@ -132,7 +134,19 @@ class Cells:
             self.refuse(is_other.argmax(), column, cause)
         plain = text.where(is_number).str.replace(f"[^-+\\deE{self.decimal}]", "", regex=True)
         plain = plain.str.replace(",", ".").str.removeprefix("+")
-        return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+        return _as_floats(plain)
+
+    def _if_plain(self, text: pd.Series) -> np.ndarray | None:
+        """The numbers, if all are spelled as a program writes them. This takes a pass, not ten."""
+        if not (text.str.fullmatch(PLAIN_NUMBER).all() and (is_filled := text != "").any()):
+            return None
+        if text.str.contains("," if self.decimal == "." else ".", regex=False).any():
+            return None
+        return _as_floats(text.where(is_filled).str.replace(",", "."))
+
+
+def _as_floats(plain: pd.Series) -> np.ndarray:
+    return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
 
 
 def _stripped(cells: pd.Series) -> pd.Series:

@@ -21,6 +21,8 @@ MAX_BYTES, MAX_CELLS = 4 * 2**30, 500_000_000
 TEXT = "string[pyarrow]"
 _SEPARATORS = ",;\t|"
 _SEARCHED_ROWS, _SEARCHED_CHARACTERS, _CHUNK_ROWS = 100, 2**22, 50_000
+PLAIN_NUMBER = r"(?:-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)?"
+"""A number as a program writes it, or nothing."""
 _FORMULA = r"\s*(?:[=@]|[-+](?:[^\d.,]|[\d.,]+[^\d.,eE]|[\d.,]+[eE][-+]?\d*[^-+\d]))"
 """How text begins that a spreadsheet would run. A signed number is no such text."""
 
@@ -146,6 +148,8 @@ def _find_header(top: str, needed: Sequence[str]) -> tuple[str, int, int]:
 
 def unescaped(text: pd.Series) -> pd.Series:
     """`text` without the quote that `write_table` puts before a formula."""
+    if not text.str.startswith("'").any():
+        return text
     is_escaped = text.str.match(f"'{_FORMULA}").fillna(False)
     return text.mask(is_escaped, text.str[1:]) if is_escaped.any() else text
 
@@ -172,5 +176,6 @@ def _escaped(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biufMm":
         return column
     text = column.astype(TEXT)
-    is_formula = text.str.match(_FORMULA).fillna(False)
+    is_formula = ~text.str.fullmatch(PLAIN_NUMBER).fillna(True).to_numpy(bool)  # a quick first test
+    is_formula[is_formula] = text[is_formula].str.match(_FORMULA).to_numpy(bool)
     return text.mask(is_formula, "'" + text) if is_formula.any() else text

@@ -16,7 +16,7 @@ from gymnasium import spaces
 from rudder_gym import trees
 from rudder_gym.arguments import require_choice
 from rudder_gym.datasets.arrays import space_of
-from rudder_gym.datasets.tables.cells import Cells
+from rudder_gym.datasets.tables.cells import MAX_CATEGORIES, Cells
 from rudder_gym.datasets.tables.files import Table, folded, read_table
 from rudder_gym.envs.old_gym import Enum
 from rudder_gym.episodes import Episode, Episodes
@@ -178,7 +178,9 @@ def _actions(
             entry: Any = codes[ranked] - (names[0] == ""), Enum([name for name in names if name])
         else:
             values = np.nan_to_num(numbers[ranked])
-            is_index = (values % 1 == 0).all() and values.min() >= 0 and values.max() < 1000
+            is_index = (
+                (values % 1 == 0).all() and values.min() >= 0 and values.max() < MAX_CATEGORIES
+            )
             values = values.astype(int) if is_index else values
             entry = values, space_of(values)
         actions[cells.table.names[column]] = entry
