@@ -11,28 +11,39 @@ from rudder_gym.models.torch_state import isolated_torch
 _HORIZON = 8
 _RECENT_STEPS, _MOST_RECENT_NUMBERS = 4, 256
 _UPDATES, _BATCH, _WIDTH, _LEARNING_RATE = 1500, 256, 64, 3e-3
-_CONVINCING = 3.0  # standard errors; there are three tests
+_CONVINCING = 3.0  # standard errors; there are up to six tests
 
 
 def action_share(
     episodes: Sequence[EncodedEpisode], credits: Sequence[np.ndarray], seed: int
 ) -> float:
-    """Of what the past leaves open about the credit to come, the share that the action tells.
+    """Of what an observation leaves open about the credit to come, the share that the action tells.
 
     One small network foretells a step's credit, its change on the next step, and its sum over the
     next 8, with and without the action. The largest gain on held-out episodes counts, or 0 if none
-    is beyond chance.
+    is beyond chance. In that case it is tried again, with the steps before the observation.
 
     Args:
         episodes: At least 8.
         credits: (T,) for each of them.
         seed: Seeds the network.
     """
+    alone = _share([episode.observations[:-1] for episode in episodes], episodes, credits, seed)
+    # More inputs over-fit a short log, so they come second.
+    return alone or _share(list(map(_context, episodes, credits)), episodes, credits, seed)
+
+
+def _share(
+    contexts: Sequence[np.ndarray],
+    episodes: Sequence[EncodedEpisode],
+    credits: Sequence[np.ndarray],
+    seed: int,
+) -> float:
     owners = np.repeat(np.arange(len(episodes)), [len(episode) for episode in episodes])
     observations, actions, targets = (
         _standardised(np.concatenate(parts))
         for parts in (
-            list(map(_context, episodes, credits)),
+            contexts,
             [episode.actions for episode in episodes],
             [_targets(credit) for credit in credits],
         )

@@ -24,7 +24,7 @@ class Diagnosis:
         explained_by_half: The same from half as many episodes.
         control: The same where the rewards were shuffled.
         is_convincing: Whether `explained` is beyond chance, and beyond the control.
-        action_share: Of what the past leaves open about the credit to come, the share that
+        action_share: Of what an observation leaves open about the credit to come, the share that
             the action tells. It is 0 if that is within chance.
         seconds_per_step: An estimate of what the wrapper adds to a step, refits included.
     """
@@ -118,7 +118,7 @@ class Diagnosis:
         ]
         if self.is_convincing:
             found.append(
-                f"Given the steps before, the action accounts for {self.action_share:.0%} of the "
+                f"Given what was seen, the action accounts for {self.action_share:.0%} of the "
                 "credit that follows."
             )
         return [
