@@ -6,7 +6,6 @@ import warnings
 import zlib
 from abc import abstractmethod
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, ClassVar, TypeVar
 
 import gymnasium as gym
@@ -19,11 +18,10 @@ from rudder_gym.episodes import Episode, Episodes, all_equal
 from rudder_gym.features import Encoder, FeatureFunction, count_features
 from rudder_gym.models.base import Needs, ReturnModel, Tracker
 from rudder_gym.models.fit import Fit
-from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
+from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, in_chunks
 from rudder_gym.models.storage import FilePath, write_file
 from rudder_gym.models.trackers import RewardTracker
 
-_NUMBERS_AT_ONCE = 2**20
 Model = TypeVar("Model", bound="BuiltInModel")
 
 
@@ -249,9 +247,7 @@ class FeatureModel(BuiltInModel):
     def predict_all(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
         if not self._fitted:
             return super().predict_all(episodes)
-        totals = np.cumsum([len(episode) for episode in episodes]) * self._fitted.encoders[0].width
-        cuts = np.flatnonzero(np.diff(totals // _NUMBERS_AT_ONCE)) + 1
-        parts = (episodes[start:stop] for start, stop in pairwise([0, *cuts, len(episodes)]))
+        parts = in_chunks(episodes, self._fitted.encoders.observation.width)
         return [curve for part in parts for curve in self._fitted.predict_all(part)]
 
     def _load_fit(self, state: dict[str, Any]) -> Fit:

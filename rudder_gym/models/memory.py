@@ -69,8 +69,6 @@ class Memory:
         }
         columns.update(dict.fromkeys(self._not_arrays, [""] * len(observations)))
         columns.update({p: self._shrunk(p, np.array(columns[p])) for p in self._pictures})
-        if () in columns:
-            return list(columns[()])
         rows = zip(*columns.values(), strict=True)
         return [trees.from_leaves(self.space, dict(zip(columns, r, strict=True))) for r in rows]
 

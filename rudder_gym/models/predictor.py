@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from rudder_gym.episodes import Episode
 from rudder_gym.features import Encoder
+
+_CHUNK_NUMBERS = 2**20
+_Steps = TypeVar("_Steps", bound=Sized)
 
 
 class Encoders(NamedTuple):
@@ -73,6 +77,13 @@ class EncodedEpisode:
         ends[int(self.truncated), -1] = True
         seen = self.observations
         return StepBatch(seen[:-1], self.actions, self.rewards, seen[1:], *ends)
+
+
+def in_chunks(episodes: Sequence[_Steps], width: int) -> list[Sequence[_Steps]]:
+    """`episodes` in runs of about a million numbers, if each step has `width` of them."""
+    numbers = np.cumsum([len(episode) for episode in episodes]) * width
+    cuts = np.flatnonzero(np.diff(numbers // _CHUNK_NUMBERS)) + 1
+    return [episodes[start:stop] for start, stop in pairwise([0, *cuts, len(episodes)])]
 
 
 class Predictor(ABC):

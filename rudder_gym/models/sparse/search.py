@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import numpy as np
 
-from rudder_gym.models.predictor import EncodedEpisode
+from rudder_gym.models.predictor import EncodedEpisode, in_chunks
 from rudder_gym.models.sparse import terms as tables
 from rudder_gym.models.sparse.regression import ReturnRegression
 from rudder_gym.models.sparse.selection import EXACT
 from rudder_gym.models.sparse.step_features import FIRST, ONE, StepFeatures, joined
 
 _MOST_TERMS = 6000
-_CHUNK_NUMBERS, _CACHED_NUMBERS = 2**20, 2**24
+_CACHED_NUMBERS = 2**24
 
 
 def explain_returns(
@@ -77,10 +76,9 @@ class EpisodeSums:
 
     def __init__(self, episodes: Sequence[EncodedEpisode], features: StepFeatures) -> None:
         self._features = features
-        numbers = np.cumsum([len(episode) for episode in episodes]) * len(features.costs)
-        cuts = np.flatnonzero(np.diff(numbers // _CHUNK_NUMBERS)) + 1
-        self._parts = [episodes[a:b] for a, b in pairwise([0, *cuts, len(episodes)])]
-        self._cached = list(self._chunks()) if numbers[-1] <= _CACHED_NUMBERS else None
+        self._parts = in_chunks(episodes, len(features.costs))
+        numbers = sum(map(len, episodes)) * len(features.costs)
+        self._cached = list(self._chunks()) if numbers <= _CACHED_NUMBERS else None
 
     def __call__(self, terms: np.ndarray) -> np.ndarray:
         """(M, 5) -> (episodes, M)."""
