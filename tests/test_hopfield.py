@@ -10,6 +10,7 @@ from benchmarks.speed.dense_reference import dense_loss, reset_max_patterns
 from rudder_gym.models.hopfield import retrieval
 from rudder_gym.models.hopfield.keys import KeyNetwork
 from rudder_gym.models.hopfield.memory import Memory
+from rudder_gym.models.hopfield.metric import log_error_gradient
 from rudder_gym.models.hopfield.model import PRESETS
 from rudder_gym.models.hopfield.paper import Trainer
 from rudder_gym.models.hopfield.values import Steps
@@ -45,6 +46,16 @@ def test_the_error_of_blocked_retrieval_has_the_dense_gradients(monkeypatch):
     theirs = (dense(*patterns, values) - targets).square().mean()
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(e.log(), patterns) for e in (ours, theirs)))
+
+
+def test_the_metric_has_the_dense_gradient():
+    torch.manual_seed(0)
+    patterns, targets = torch.randn(300, 4).double(), torch.randn(300).double()
+    owners, logs = torch.arange(300) % 5, torch.randn(4).double().requires_grad_()
+    keys = patterns * logs.exp()
+    found = dense(keys[:128], keys[128:], targets[128:], owners[:128, None] == owners[128:])
+    ((found - targets[:128]).square().mean() + 1e-3).log().backward()
+    torch.testing.assert_close(log_error_gradient(keys.detach(), targets, owners), logs.grad)
 
 
 @pytest.mark.parametrize("steps", [1, 40, 3000])

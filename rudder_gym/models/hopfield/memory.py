@@ -164,8 +164,7 @@ class _Cluster(NamedTuple):
     members: np.ndarray
     centre: np.ndarray
     nearest: int  # the member that is closest to the centre
-    spread: float  # summed squared distance of its steps from the centre
-    far_side: np.ndarray  # which members a split would take away
+    farthest: int  # the position, in `members`, of the one that is farthest from it
 
 
 def _split_into_clusters(
@@ -177,28 +176,28 @@ def _split_into_clusters(
     cluster of its own. A random sample of the steps would lose it.
     """
     weights = counts.astype(keys.dtype)
+    heap: list[tuple[float, int, _Cluster]] = []  # by the steps' summed squared distance
 
-    def describe(members: np.ndarray) -> _Cluster:
-        offsets, weight = keys.take(rows[members], axis=0), weights[members]
-        origin = offsets[0].copy()  # keeps float32 sums accurate far from zero
-        offsets -= origin
-        shift = weight @ offsets / weight.sum()
+    def add(members: np.ndarray, points: np.ndarray) -> None:
+        weight, offsets = weights[members], points - points[0]  # for accurate float32 sums
+        shift = weight.dot(offsets) / weight.sum()
         offsets -= shift
         distances = np.einsum("nd,nd->n", offsets, offsets)
+        ends = members[distances.argmin()], int(distances.argmax())
+        cluster = _Cluster(members, points[0] + shift, *ends)
+        heapq.heappush(heap, (-float(weight.dot(distances)), int(members[0]), cluster))
+
+    add(np.arange(len(rows)), keys.take(rows, axis=0))
+    while len(heap) < limit and heap[0][0] < 0:
+        _, first, widest = heapq.heappop(heap)
+        points = keys.take(rows[widest.members], axis=0)
+        offsets = points - widest.centre
         # From the farthest member, one power iteration towards the principal axis.
-        sample = offsets[:: 1 + len(members) // _DIRECTION_SAMPLE]
-        far_side = offsets @ (sample @ offsets[distances.argmax()] @ sample) > 0
-        splits = 0 < np.count_nonzero(far_side) < len(members)
-        spread = float(weight @ distances) if splits else 0.0
-        return _Cluster(members, origin + shift, members[distances.argmin()], spread, far_side)
-
-    def entry(members: np.ndarray) -> tuple[float, int, _Cluster]:
-        cluster = describe(members)
-        return -cluster.spread, int(members[0]), cluster
-
-    heap = [entry(np.arange(len(rows)))]
-    while len(heap) < limit and heap[0][2].spread > 0:
-        widest = heapq.heappop(heap)[2]
-        heapq.heappush(heap, entry(widest.members[widest.far_side]))
-        heapq.heappush(heap, entry(widest.members[~widest.far_side]))
+        sample = offsets[:: 1 + len(offsets) // _DIRECTION_SAMPLE]
+        is_far = offsets.dot(sample.dot(offsets[widest.farthest]).dot(sample)) > 0
+        if 0 < np.count_nonzero(is_far) < len(is_far):
+            for side in (is_far, ~is_far):
+                add(widest.members[side], points.compress(side, axis=0))
+        else:
+            heapq.heappush(heap, (0.0, first, widest))
     return [cluster for _, _, cluster in heap]

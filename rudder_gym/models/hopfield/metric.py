@@ -2,17 +2,21 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rudder_gym.models.hopfield.retrieval import retrieve
+from rudder_gym.models.hopfield.retrieval import LOG2_E, LOWEST_EXPONENT, MASKED
 
 _QUERIES, _STORED = 128, 512
-_LEARNING_RATE = 0.15
+_LEARNING_RATE, _MOMENTUM, _SQUARES_DECAY = 0.15, 0.8, 0.95  # Adam's, for a few dozen updates
 _LARGEST_WEIGHT = 3.5
 _SPARSITY = 0.002  # how strongly weights are pulled to 0
+_LEAST_ERROR = 1e-3  # added under the logarithm, so that an exact fit has a finite gradient
 
 
 class Metric:
     """Learns a weight for each feature, by retrieving each query's target from other episodes.
+
+    The gradient and Adam are written out: on so small a batch, autograd takes most of the time.
 
     Args:
         weights: (P,) positive weights to start from.
@@ -20,12 +24,10 @@ class Metric:
     """
 
     def __init__(self, weights: np.ndarray, device: str) -> None:
-        self._device = device
-        self._logs = torch.tensor(np.log(weights), dtype=torch.float32, device=device)
-        self._ceiling = self._logs.clamp(min=np.log(_LARGEST_WEIGHT))
-        self._optimizer = torch.optim.Adam(
-            [self._logs.requires_grad_()], _LEARNING_RATE, (0.8, 0.95)
-        )
+        self._device, self._logs = device, np.log(weights)
+        self._ceiling = np.maximum(self._logs, np.log(_LARGEST_WEIGHT))
+        self._mean, self._square = np.zeros((2, len(weights)))
+        self._updates = 0
 
     def train(
         self, patterns: np.ndarray, targets: np.ndarray, episodes: np.ndarray, updates: int
@@ -34,22 +36,40 @@ class Metric:
         targets = ((targets - targets.mean()) / (targets.std() or 1.0)).astype(np.float32)
         visited = []
         for rows in torch.randint(len(patterns), (updates, _QUERIES + _STORED)).numpy():
-            batch, wanted, owners = (
-                torch.from_numpy(array[rows]).to(self._device)
-                for array in (patterns, targets, episodes)
-            )
-            weights = self._logs.exp()
-            keys, asked, stored = batch * weights, slice(_QUERIES), slice(_QUERIES, None)
-            found = retrieve(
-                keys[asked], keys[stored], wanted[stored], owners[asked], owners[stored]
-            )
-            error = (found - wanted[asked]).square().mean()
-            self._optimizer.zero_grad()
-            ((error + 1e-3).log() + _SPARSITY * weights.log1p().sum()).backward()
-            self._optimizer.step()
-            self._logs.detach().clamp_(max=self._ceiling)
-            visited.append(self._logs.detach().clone())
+            weights = np.exp(self._logs)
+            keys = patterns.take(rows, axis=0) * weights.astype(np.float32)
+            batch = keys, targets[rows], episodes[rows]
+            gradient = log_error_gradient(*(torch.from_numpy(a).to(self._device) for a in batch))
+            self._descend(gradient.cpu().numpy() + _SPARSITY * weights / (1 + weights))
+            visited.append(self._logs)
         # The mean of the last steps is steadier than the last one.
-        return (
-            torch.stack(visited[-updates // 3 :]).mean(dim=0).exp().cpu().numpy().astype(np.float64)
-        )
+        return np.exp(np.mean(visited[-updates // 3 :], axis=0))
+
+    def _descend(self, gradient: np.ndarray) -> None:
+        self._updates += 1
+        self._mean += (1 - _MOMENTUM) * (gradient - self._mean)
+        self._square += (1 - _SQUARES_DECAY) * (gradient**2 - self._square)
+        mean = self._mean / (1 - _MOMENTUM**self._updates)
+        size = np.sqrt(self._square / (1 - _SQUARES_DECAY**self._updates)) + 1e-8
+        self._logs = np.minimum(self._logs - _LEARNING_RATE * mean / size, self._ceiling)
+
+
+def log_error_gradient(keys: Tensor, targets: Tensor, episodes: Tensor) -> Tensor:
+    """(P,) the gradient of the retrieval's log error, by the log of each feature's scale.
+
+    The first 128 of `keys` (N, P) retrieve their `targets` from the rest, but for their episode's.
+    """
+    keys = keys - keys[_QUERIES:].mean(dim=0)  # small numbers lose less to rounding
+    queries, stored, values = keys[:_QUERIES], keys[_QUERIES:], targets[_QUERIES:]
+    squares = stored.square()
+    shares = torch.addmm(squares.sum(dim=1), queries, stored.T, beta=-LOG2_E, alpha=2 * LOG2_E)
+    shares.masked_fill_(episodes[:_QUERIES, None] == episodes[_QUERIES:], MASKED)
+    nearest = shares.amax(dim=1, keepdim=True)
+    sums = shares.sub_(nearest).clamp_min_(LOWEST_EXPONENT).exp2_().sum(dim=1)
+    found = shares @ values / sums
+    misses = found - targets[:_QUERIES]
+    scale = misses / sums * (nearest[:, 0] > MASKED)  # with no other episode, no key matters
+    # By each logit, but for `scale`. Rows sum to 0, so the queries' own squares drop out.
+    slopes = shares.mul_(values - found[:, None])
+    spread = scale @ slopes @ squares - 2 * scale @ (queries * (slopes @ stored))
+    return -4 * spread / (misses @ misses + _QUERIES * _LEAST_ERROR)

@@ -10,9 +10,9 @@ from torch import Tensor
 
 _BLOCK_PAIRS = 2**19  # query-key pairs at a time
 _MIN_BLOCK_QUERIES = 32
-_LOWEST_EXPONENT = -60.0  # a weight below 2^-60 changes no sum, and denormal numbers are slow
-_MASKED = -1e30
-_LOG2_E = math.log2(math.e)
+LOWEST_EXPONENT = -60.0  # a weight below 2^-60 changes no sum, and denormal numbers are slow
+MASKED = -1e30
+LOG2_E = math.log2(math.e)
 
 
 def retrieve(
@@ -75,10 +75,10 @@ class _Blocks:
         queries = self.queries[block]
         weights = self._buffer[: len(queries)]
         if block != self._buffered:
-            torch.mm(queries * _LOG2_E, self.keys.T, out=weights)  # exp2 is twice as fast as exp
+            torch.mm(queries * LOG2_E, self.keys.T, out=weights)  # exp2 is twice as fast as exp
             if self.query_episodes is not None and self.key_episodes is not None:
-                weights.masked_fill_(self.query_episodes[block, None] == self.key_episodes, _MASKED)
-            weights.sub_(weights.amax(dim=1, keepdim=True)).clamp_min_(_LOWEST_EXPONENT).exp2_()
+                weights.masked_fill_(self.query_episodes[block, None] == self.key_episodes, MASKED)
+            weights.sub_(weights.amax(dim=1, keepdim=True)).clamp_min_(LOWEST_EXPONENT).exp2_()
             self._buffered = block
         return weights
 
