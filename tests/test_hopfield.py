@@ -37,15 +37,12 @@ def test_blocked_retrieval_has_the_dense_values_and_gradients(leave_out, monkeyp
     )
 
 
-def test_the_error_of_blocked_retrieval_has_the_dense_gradients(monkeypatch):
+def test_a_query_with_no_other_episode_gets_the_mean_and_no_gradient(monkeypatch):
     monkeypatch.setattr(retrieval, "_BLOCK_PAIRS", 1)
-    torch.manual_seed(0)
-    patterns = [torch.randn(size, 4).double().requires_grad_() for size in (100, 70)]
-    values, targets = torch.randn(70).double(), torch.randn(100).double()
-    ours = retrieval.retrieval_error(*patterns, values, targets)
-    theirs = (dense(*patterns, values) - targets).square().mean()
-    torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(e.log(), patterns) for e in (ours, theirs)))
+    patterns = [torch.randn(size, 4).requires_grad_() for size in (3, 70)]
+    found = retrieval.retrieve(*patterns, torch.arange(70.0), torch.zeros(3), torch.zeros(70))
+    assert found.tolist() == [34.5] * 3
+    assert not any(grad.any() for grad in torch.autograd.grad(found.sum(), patterns))
 
 
 def test_the_metric_has_the_dense_gradient():

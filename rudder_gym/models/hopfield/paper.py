@@ -15,7 +15,7 @@ from torch import Tensor
 from rudder_gym.models.history import signed_columns
 from rudder_gym.models.hopfield.keys import KeyNetwork
 from rudder_gym.models.hopfield.memory import Memory, Source
-from rudder_gym.models.hopfield.retrieval import retrieval_error, retrieve
+from rudder_gym.models.hopfield.retrieval import retrieve
 from rudder_gym.models.predictor import EncodedEpisode, Predictor, StepBatch
 from rudder_gym.models.recurrent import (
     FrozenNetwork,
@@ -180,9 +180,7 @@ class Trainer:
         sizes = [len(query_rows), len(rows) - len(query_rows)]
         queries, keys = self.network.keys(self._patterns(pieces, rows)).split(sizes)
         wanted, values = self._tensor(self._targets[owners]).split(sizes)
-        if not shared:
-            return retrieval_error(queries, keys, values, wanted)
-        left_out = self._tensor(owners).split(sizes)
+        left_out = self._tensor(owners).split(sizes) if shared else ()
         return (retrieve(queries, keys, values, *left_out) - wanted).square().mean()
 
     def _loss_from_pool(
@@ -193,9 +191,8 @@ class Trainer:
         kept = _sample(others if others.size else np.arange(len(pool)), self._protocol.stored)
         queries, keys = map(self.network.keys, (self._patterns(asked, rows), pool[kept]))
         wanted = self._targets[self._owners[asked][rows // self._is_real.shape[1]]]
-        return retrieval_error(
-            queries, keys, *map(self._tensor, (self._targets[owners[kept]], wanted))
-        )
+        found = retrieve(queries, keys, self._tensor(self._targets[owners[kept]]))
+        return (found - self._tensor(wanted)).square().mean()
 
     def _sampled_patterns(self) -> tuple[Tensor, np.ndarray]:
         """Evenly spaced patterns of all episodes, and the episode of each."""

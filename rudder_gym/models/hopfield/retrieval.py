@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_BLOCK_PAIRS = 2**19  # query-key pairs at a time
-_MIN_BLOCK_QUERIES = 32
+_BLOCK_PAIRS, _GPU_BLOCK_PAIRS = 2**18, 2**24  # query-key pairs at a time, to fit a CPU's cache
+_MIN_BLOCK_KEYS = 32
 LOWEST_EXPONENT = -60.0  # a weight below 2^-60 changes no sum, and denormal numbers are slow
 MASKED = -1e30
 LOG2_E = math.log2(math.e)
@@ -41,18 +42,8 @@ def retrieve(
     return _Retrieval.apply(queries - centre, keys - centre, values, query_episodes, key_episodes)
 
 
-def retrieval_error(queries: Tensor, keys: Tensor, values: Tensor, targets: Tensor) -> Tensor:
-    """The mean squared error of `retrieve` against `targets` (Q,), for a large memory.
-
-    Knowing the loss, it takes each block's gradients at once, where `retrieve` must compute the
-    block's weights a second time.
-    """
-    centre = keys.detach().mean(dim=0)
-    return _RetrievalError.apply(queries - centre, keys - centre, values, targets)
-
-
 class _Blocks:
-    """The unnormalised softmax weights of one retrieval, computed on demand."""
+    """The logits of one retrieval, to base 2, for a few keys and all queries at a time."""
 
     def __init__(
         self,
@@ -62,25 +53,26 @@ class _Blocks:
         key_episodes: Tensor | None,
     ) -> None:
         # [2q, -1] . [k, |k|^2] is -|q - k|^2 up to a constant that the softmax ignores.
-        self.queries = torch.cat([2 * queries, -torch.ones_like(queries[:, :1])], dim=1)
-        self.keys = torch.cat([keys, keys.square().sum(dim=1, keepdim=True)], dim=1)
-        self.query_episodes, self.key_episodes = query_episodes, key_episodes
-        size = max(_MIN_BLOCK_QUERIES, _BLOCK_PAIRS // len(keys))
-        self.slices = [slice(start, start + size) for start in range(0, len(queries), size)]
-        self._buffer = keys.new_empty(min(size, len(queries)), len(keys))
-        self._buffered: slice | None = None
+        self.queries = torch.cat([2 * queries.T, -torch.ones_like(queries.T[:1])])
+        self._scaled = self.queries * LOG2_E  # exp2 is twice as fast as exp
+        self._keys = torch.cat([keys, keys.square().sum(dim=1, keepdim=True)], dim=1)
+        self._query_episodes, self._key_episodes = query_episodes, key_episodes
+        pairs = _BLOCK_PAIRS if keys.is_cpu else _GPU_BLOCK_PAIRS
+        self._size = min(len(keys), max(_MIN_BLOCK_KEYS, pairs // len(queries)))
 
-    def weights(self, block: slice) -> Tensor:
-        """(block, M), valid until the next call."""
-        queries = self.queries[block]
-        weights = self._buffer[: len(queries)]
-        if block != self._buffered:
-            torch.mm(queries * LOG2_E, self.keys.T, out=weights)  # exp2 is twice as fast as exp
-            if self.query_episodes is not None and self.key_episodes is not None:
-                weights.masked_fill_(self.query_episodes[block, None] == self.key_episodes, MASKED)
-            weights.sub_(weights.amax(dim=1, keepdim=True)).clamp_min_(LOWEST_EXPONENT).exp2_()
-            self._buffered = block
-        return weights
+    def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
+        """Each block of keys, and its logits (block, Q), which the next ones overwrite."""
+        buffer = self._keys.new_empty(self._size, self.queries.shape[1])
+        for start in range(0, len(self._keys), self._size):
+            keys = self._keys[block := slice(start, start + self._size)]
+            logits = torch.mm(keys, self._scaled, out=buffer[: len(keys)])
+            if self._query_episodes is not None and self._key_episodes is not None:
+                logits.masked_fill_(self._key_episodes[block, None] == self._query_episodes, MASKED)
+            yield block, logits
+
+
+def _weights(logits: Tensor, highest: Tensor) -> Tensor:
+    return logits.sub_(highest).clamp_min_(LOWEST_EXPONENT).exp2_()
 
 
 class _Retrieval(torch.autograd.Function):
@@ -93,63 +85,34 @@ class _Retrieval(torch.autograd.Function):
         query_episodes: Tensor | None,
         key_episodes: Tensor | None,
     ) -> Tensor:
-        blocks = _Blocks(queries, keys, query_episodes, key_episodes)
-        totals, sums = queries.new_empty(2, len(queries))
-        for block in blocks.slices:
-            weights = blocks.weights(block)
-            torch.mv(weights, values, out=totals[block])
-            torch.sum(weights, dim=1, out=sums[block])
-        retrieved = totals / sums
-        ctx.blocks = blocks
-        ctx.save_for_backward(keys, values, retrieved, sums)
+        ctx.blocks = _Blocks(queries, keys, query_episodes, key_episodes)
+        summed = torch.stack([values, torch.ones_like(values)])
+        sums, highest = (
+            queries.new_zeros(2, len(queries)),
+            queries.new_full(queries.shape[:1], MASKED),
+        )
+        for block, logits in ctx.blocks:
+            before, highest = highest, torch.maximum(highest, logits.amax(dim=0))
+            sums.mul_((before - highest).exp2_()).addmm_(
+                summed[:, block], _weights(logits, highest)
+            )
+        retrieved = sums[0] / sums[1]
+        ctx.save_for_backward(keys, values, retrieved, sums[1], highest)
         return retrieved
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        keys, values, retrieved, sums = ctx.saved_tensors
-        blocks: _Blocks = ctx.blocks
-        scale = upstream / sums
-        query_grad = keys.new_empty(len(retrieved), keys.shape[1])
-        key_grad = keys.new_zeros(keys.shape[1] + 1, len(keys))
-        pattern_scale, own = scale, blocks.key_episodes
-        if own is not None:  # a query with no other episode's keys does not depend on any pattern
-            pattern_scale = scale * ((blocks.query_episodes != own[0]) | (own != own[0]).any())
-        for block in reversed(blocks.slices):  # the last block is still in the buffer
-            weights = blocks.weights(block)
+        keys, values, retrieved, sums, highest = ctx.saved_tensors
+        # A query with no other episode's keys does not depend on any pattern.
+        scale = torch.where(highest > MASKED, upstream / sums, 0)
+        scaled_queries = ctx.blocks.queries * scale
+        query_grad, key_grads = keys.new_zeros(keys.shape[1], len(retrieved)), []
+        for block, logits in ctx.blocks:
             # The gradient of the logits, but for each query's scale, which goes on the thin side.
-            logit_grad = (values - retrieved[block, None]).mul_(weights)
-            torch.mm(logit_grad, keys, out=query_grad[block])
-            key_grad.addmm_((blocks.queries[block] * pattern_scale[block, None]).T, logit_grad)
-        query_grad *= 2 * pattern_scale[:, None]
-        return query_grad, _key_gradient(key_grad, keys), None, None, None
-
-
-class _RetrievalError(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, targets: Tensor) -> Tensor:
-        blocks = _Blocks(queries, keys, None, None)
-        errors, query_grad = torch.empty_like(targets), torch.empty_like(queries)
-        key_grad = keys.new_zeros(keys.shape[1] + 1, len(keys))
-        offsets = keys.new_empty(len(queries[blocks.slices[0]]), len(keys))
-        for block in blocks.slices:
-            weights = blocks.weights(block)
-            sums = weights.sum(dim=1, keepdim=True)
-            retrieved = (weights @ values)[:, None] / sums
-            errors[block] = retrieved[:, 0] - targets[block]
-            scale = 2 / len(queries) * errors[block, None] / sums
-            logit_grad = weights.mul_(torch.sub(values, retrieved, out=offsets[: len(weights)]))
-            query_grad[block] = 2 * scale * (logit_grad @ keys)
-            key_grad.addmm_((blocks.queries[block] * scale).T, logit_grad)
-        ctx.save_for_backward(query_grad, _key_gradient(key_grad, keys))
-        return errors.square().mean()
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return *(upstream * grad for grad in ctx.saved_tensors), None, None
-
-
-def _key_gradient(extended: Tensor, keys: Tensor) -> Tensor:
-    """From the gradient (D + 1, M) of [k, |k|^2] to that of the keys (M, D)."""
-    return extended[:-1].T + 2 * keys * extended[-1, :, None]
+            logit_grad = _weights(logits, highest).mul_(values[block, None] - retrieved)
+            query_grad.addmm_(keys[block].T, logit_grad)
+            key_grads.append(scaled_queries @ logit_grad.T)
+        extended = torch.cat(key_grads, dim=1).T  # by [k, |k|^2]
+        key_grad = extended[:, :-1] + 2 * keys * extended[:, -1:]
+        return (2 * scale * query_grad).T, key_grad, None, None, None
