@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +20,8 @@ from rudder_gym.trees import Tree
 
 FeatureFunction = Callable[[Tree], ArrayLike]
 _ROWS_FOR_MEDIAN, _COLUMNS_AT_ONCE = 20_000, 64
+_JOINED_NUMBERS = 2**17
+"""Short episodes are joined up to this size: on each alone, numpy's calls outweigh the work."""
 FARTHEST = 8.0
 """Encoded values are clipped to this size: no model knows what lies farther from its data."""
 _GLITCH, _NEARLY_ALL = 100.0, 0.995
@@ -54,30 +57,33 @@ class Encoder:
         function: FeatureFunction | None = None,
         returns: np.ndarray | None = None,
         shortens: bool = False,
+        actions: Iterable[np.ndarray] = (),
     ) -> Encoder:
         """Measure the scales on `stacked`, one stacked tree per episode.
 
         Of too many categories to make one-hot, those that tell most of `returns` are kept. If it
-        `shortens`, the same goes for the numbers of long vectors.
+        `shortens`, the same goes for the numbers of long vectors, beside the encoded `actions`.
         """
         entries = [] if function else select_entries(space, root, keys)
         offered, is_screened = screening.offered_columns(root, entries, stacked, returns)
-        if shortens and returns is not None:
-            offered = np.setdiff1d(offered, screening.idle_numbers(root, entries, stacked, returns))
+        if shortens and returns is not None and any(map(screening.is_long_vector, entries)):
+            idle = screening.idle_numbers(root, entries, stacked, returns, list(actions))
+            offered = np.setdiff1d(offered, idle)
         unscaled = cls(root, entries, function, offered, np.empty(0), np.empty(0), is_screened)
         stride = 1 + sum(map(trees.length, stacked)) // _ROWS_FOR_MEDIAN
         lows: list[np.ndarray] = []
-        highs, samples = [], []
-        for index, tree in enumerate(stacked):
-            try:
-                values = unscaled._raw(tree)
-            except ValueError as error:
-                raise ValueError(f"episode {index}: {error}") from None
-            if lows and len(lows[0]) != values.shape[1]:
-                raise ValueError(f"episode {index}: {_FUNCTION_RULE}")
-            lows.append(values.min(axis=0))
-            highs.append(values.max(axis=0))
-            samples.append(values[index % stride % len(values) :: stride].copy())
+        highs, samples = [], list[np.ndarray]()
+        try:
+            for values, edges in unscaled._raw_runs(stacked):
+                if lows and len(lows[0]) != values.shape[1]:
+                    raise ValueError(_FUNCTION_RULE)
+                lows.append(values.min(axis=0))
+                highs.append(values.max(axis=0))
+                for start, stop in pairwise(edges):
+                    first = start + len(samples) % stride % (stop - start)
+                    samples.append(values[first:stop:stride].copy())
+        except ValueError as error:
+            raise ValueError(f"episode {len(samples)}: {error}") from None
         offset, spread = _scales(
             np.min(lows, axis=0), np.max(highs, axis=0), np.concatenate(samples)
         )
@@ -97,6 +103,13 @@ class Encoder:
         if not (self.function or self.entries):
             return np.zeros((trees.length(stacked), 1), np.float32)
         return self._scaled(self._raw(stacked))
+
+    def of_each(self, stacked: Sequence[Tree]) -> list[np.ndarray]:
+        """The same for each of `stacked`."""
+        if not (self.function or self.entries):
+            return list(map(self, stacked))
+        runs = ((self._scaled(values), edges) for values, edges in self._raw_runs(stacked))
+        return [values[start:stop] for values, edges in runs for start, stop in pairwise(edges)]
 
     def of_steps(self, steps: Sequence[Tree]) -> np.ndarray:
         """Encode N values that are not stacked. Entries that are not read are not touched."""
@@ -186,6 +199,28 @@ class Encoder:
         return self._from_entries(
             trees.stacked_leaf(stacked, e.path, self.root) for e in self.entries
         )
+
+    def _raw_runs(self, stacked: Sequence[Tree]) -> Iterator[tuple[np.ndarray, list[int]]]:
+        """`_raw` of a few episodes at a time, and the rows at which they start and end."""
+        lengths = list(map(trees.length, stacked))
+        width = max(self.width, sum(math.prod(entry.shape) for entry in self.entries))
+        is_cut = np.diff(np.cumsum(lengths) * width // _JOINED_NUMBERS) > 0
+        cuts = np.flatnonzero(is_cut | bool(self.function)) + 1
+        for start, stop in pairwise([0, *cuts, len(stacked)]):
+            if stop - start > 1 and (joined := self._raw_joined(stacked[start:stop])) is not None:
+                yield joined, [0, *accumulate(lengths[start:stop])]
+            else:
+                yield from ((own, [0, len(own)]) for own in map(self._raw, stacked[start:stop]))
+
+    def _raw_joined(self, stacked: Sequence[Tree]) -> np.ndarray | None:
+        """None if they must be read one by one, if only to name the one that is at fault."""
+        try:
+            return self._from_entries(
+                np.concatenate([trees.stacked_leaf(tree, e.path, self.root) for tree in stacked])
+                for e in self.entries
+            )
+        except ValueError:
+            return None
 
     def _from_entries(self, leaves: Iterable[np.ndarray]) -> np.ndarray:
         parts = zip(self.entries, leaves, self._kept_of_each, strict=True)

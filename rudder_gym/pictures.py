@@ -11,7 +11,7 @@ from gymnasium import spaces
 POOLED_SIDE = 8
 MOST_PIXELS = 256 * 256
 _LEAST_GRID_SIDE = 5
-_POOLED_AT_ONCE = 16  # as float64, they should fit the cache
+_POOLED_AT_ONCE, _POOLED_NUMBERS = 16, 2**16  # as float64, they should fit the cache
 
 
 def is_picture(space: gym.Space) -> bool:
@@ -31,6 +31,7 @@ def is_grid(space: gym.Space) -> bool:
     return is_picture(space) or (is_bounded and side >= _LEAST_GRID_SIDE)
 
 
+@cache
 def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that `pool` gives one picture of shape `shape`."""
     axes = _spatial_axes(shape)
@@ -39,7 +40,7 @@ def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def pool(pictures: np.ndarray) -> np.ndarray:
     """Average pictures, shape (N, ...), over 8 by 8 blocks, keeping channels and dtype."""
-    if len(pictures) > _POOLED_AT_ONCE:
+    if len(pictures) > _POOLED_AT_ONCE and pictures.size > _POOLED_NUMBERS:
         parts = np.split(pictures, range(_POOLED_AT_ONCE, len(pictures), _POOLED_AT_ONCE))
         return np.concatenate(list(map(pool, parts)))
     rows, columns = (1 + axis for axis in _spatial_axes(pictures.shape[1:]))
@@ -65,12 +66,17 @@ def as_planes(pictures: np.ndarray) -> np.ndarray:
 
     Of a picture past `MOST_PIXELS`, evenly spaced rows and columns are taken.
     """
-    sides = [(min(pair), pair[0] == pair[1]) for pair in pairwise(pictures.shape[1:])]
-    first = 1 + sides.index(max(sides))
-    moved = np.moveaxis(pictures, (first, first + 1), (1, 2))
-    stride = math.ceil(math.sqrt(moved.shape[1] * moved.shape[2] / MOST_PIXELS))
-    moved = moved[:, ::stride, ::stride]
+    axes, stride = _order_and_stride(pictures.shape[1:])
+    moved = pictures.transpose(axes)[:, ::stride, ::stride]
     return moved.reshape(*moved.shape[:3], -1)
+
+
+@cache
+def _order_and_stride(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+    sides = [(min(pair), pair[0] == pair[1]) for pair in pairwise(shape)]
+    first = 1 + sides.index(max(sides))
+    axes = (0, first, first + 1, *range(1, first), *range(first + 2, 1 + len(shape)))
+    return axes, math.ceil(math.sqrt(shape[first - 1] * shape[first] / MOST_PIXELS))
 
 
 def planes_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -78,6 +84,7 @@ def planes_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return as_planes(np.empty((1, *shape), bool)).shape[1:]
 
 
+@cache
 def _spatial_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Height and width are the largest neighbouring pair, wherever the channels are."""
     if len(shape) < 2:

@@ -12,26 +12,57 @@ _ONE_HOT_NUMBERS, LEAST_CATEGORIES = 2**24, 128
 """Categories stay indices. Only so many become one-hot that a fit holds this many such numbers."""
 _LONG_VECTOR, _KEPT_OF_LONG = 256, 128
 """A few hundred returns cannot weigh more numbers than the second, and a fit on them is slow."""
+_MOST_ACTIONS = 32
+"""Products with more columns of the action than this would match the returns by chance."""
 
 
-def relevance(episodes: Iterable[np.ndarray], returns: np.ndarray) -> np.ndarray:
-    """(D,) how well each column's sum or last value, in arrays (T, D), tells the `returns`."""
-    summaries = np.array([[each.sum(axis=0), each[-1]] for each in episodes], np.float64)
+def relevance(
+    episodes: Iterable[np.ndarray], returns: np.ndarray, actions: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """(D,) how well each column, in arrays (T, D), tells the `returns`.
+
+    That is by its sum or its last value, or by its sum when multiplied with a column of the
+    encoded `actions` (T - 1, A): a price pays only those who bought.
+    """
+    if not (actions and actions[0].shape[1] <= _MOST_ACTIONS):
+        actions = [np.zeros((0, 0))] * len(returns)
+    usual = np.mean([each.sum(axis=0) / max(len(each), 1) for each in actions], axis=0)
+    summaries = np.array(
+        [
+            [
+                seen.sum(axis=0, dtype=np.float64),
+                seen[-1],
+                *((acted - usual).T @ seen[: len(acted)]),
+            ]
+            for seen, acted in zip(episodes, actions, strict=True)
+        ]
+    )
     summaries -= summaries.mean(axis=0)
     fit = np.einsum("n,nkd->kd", returns - returns.mean(), summaries) ** 2
-    return (fit / ((summaries**2).sum(axis=0) + 1e-12)).max(axis=0)
+    fit /= np.einsum("nkd,nkd->kd", summaries, summaries) + 1e-12
+    fit[2:] -= 2 * np.log(1 + len(usual)) * returns.var()  # what the best of so many gets by chance
+    return fit.max(axis=0)
+
+
+def is_long_vector(entry: Entry) -> bool:
+    """Whether `entry` has too many numbers for all of them to be read."""
+    return not entry.sizes and len(entry.shape) == 1 and entry.width > _LONG_VECTOR
 
 
 def idle_numbers(
-    root: str, entries: Sequence[Entry], stacked: Sequence[Tree], returns: np.ndarray
+    root: str,
+    entries: Sequence[Entry],
+    stacked: Sequence[Tree],
+    returns: np.ndarray,
+    actions: Sequence[np.ndarray],
 ) -> np.ndarray:
     """The columns of long vectors that tell least of the `returns`."""
     idle, edge = [np.zeros(0, int)], 0
     for entry in entries:
-        if not entry.sizes and len(entry.shape) == 1 and entry.width > _LONG_VECTOR:
-            leaves = (trees.stacked_leaf(tree, entry.path, root) for tree in stacked)
-            rows = (entry.checked(leaf, root).astype(np.float64) for leaf in leaves)
-            idle.append(edge + np.argsort(-relevance(rows, returns), kind="stable")[_KEPT_OF_LONG:])
+        if is_long_vector(entry):
+            rows = (entry.checked(trees.stacked_leaf(t, entry.path, root), root) for t in stacked)
+            ranked = np.argsort(-relevance(rows, returns, actions), kind="stable")
+            idle.append(edge + ranked[_KEPT_OF_LONG:])
         edge += entry.width
     return np.concatenate(idle)
 

@@ -180,3 +180,15 @@ def test_a_long_vector_is_screened_within_each_fold(is_noise):
         assert min(model.errors.values()) > 0.9
     else:
         assert "+1 * observation[2345]" in model.describe()
+
+
+@pytest.mark.parametrize("width", [200, 1000])
+def test_a_number_that_pays_only_with_an_action_survives_screening(width):
+    rng = np.random.default_rng(0)
+    played = []
+    for seen in rng.normal(size=(96, 7, width)).astype(np.float32):
+        actions = rng.permutation([0, 1] * 3)
+        total = seen[:-1, [150, 170, 190]].sum(axis=1) @ (2 * actions - 1)
+        played.append(rg.Episode(seen, actions, np.append(np.zeros(5), total)))
+    episodes = rg.Episodes(played, gym.spaces.Box(-9, 9, (width,)), gym.spaces.Discrete(2))
+    assert rg.AutoModel(candidates=["sparse"]).fit(episodes).errors["sparse"] < 1e-4

@@ -103,3 +103,16 @@ def test_a_tracker_refuses_bad_steps(model, episodes):
         model.tracker().step(episodes[0].observations[0], 7)
     with pytest.raises(ValueError, match=r"observation.*nan"):
         model.tracker().step(np.full(6, np.nan), 0)
+
+
+def test_joined_episodes_are_encoded_as_each_alone_and_a_fault_names_its_episode():
+    rng = np.random.default_rng(0)
+    space = gym.spaces.Dict(x=gym.spaces.Box(-9, 9, (200,)), cell=gym.spaces.Discrete(5))
+    lengths = rng.integers(2, 90, 60)
+    seen = [{"x": rng.normal(size=(n, 200)), "cell": rng.integers(5, size=n)} for n in lengths]
+    encoder = Encoder.fit("observation", space, seen)
+    for joined, alone in zip(encoder.of_each(seen), map(encoder, seen), strict=True):
+        np.testing.assert_array_equal(joined, alone)
+    seen[41]["x"][1, 7] = np.inf
+    with pytest.raises(ValueError, match=r"episode 41: observation\.x at step 1 holds inf"):
+        Encoder.fit("observation", space, seen)

@@ -11,6 +11,8 @@ from rudder_gym.models.torch_state import isolated_torch
 _HORIZON = 8
 _RECENT_STEPS, _MOST_RECENT_NUMBERS = 4, 256
 _UPDATES, _BATCH, _WIDTH, _LEARNING_RATE = 1500, 256, 64, 3e-3
+_WEIGHT_DECAY = 0.1  # strong, since a few hundred episodes are soon learned by heart
+_LEAST_SCALE = 0.1  # of a column's range
 _CONVINCING = 3.0  # standard errors; there are up to six tests
 
 
@@ -63,7 +65,9 @@ def _share(
             inputs = torch.cat([observations[rows], actions[rows] * is_shown, is_shown], dim=1)
             return (network(inputs) - targets[rows]) ** 2
 
-        optimizer = torch.optim.AdamW(network.parameters(), _LEARNING_RATE, weight_decay=0.1)
+        optimizer = torch.optim.AdamW(
+            network.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY
+        )
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _UPDATES)
         is_shown = (torch.arange(_BATCH) % 2).float()[:, None]
         for _ in range(_UPDATES):
@@ -101,5 +105,5 @@ def _targets(credit: np.ndarray) -> np.ndarray:
 
 def _standardised(values: np.ndarray) -> torch.Tensor:
     """Centred, and scaled to a deviation of 1, but a rare flag is not blown up."""
-    scale = np.maximum(values.std(axis=0), 0.1 * np.ptp(values, axis=0)) + 1e-12
+    scale = np.maximum(values.std(axis=0), _LEAST_SCALE * np.ptp(values, axis=0)) + 1e-12
     return torch.as_tensor((values - values.mean(axis=0)) / scale, dtype=torch.float32)

@@ -20,6 +20,7 @@ from rudder_gym.progress import progress
 
 # Random waves over one feature, two features and all of them (None): how many of each.
 _WAVES = ((1, 48), (2, 96), (None, 112))
+_LEAST_DEVIATION = 0.1  # or a feature that seldom varies would get waves that fit only noise
 # RRD-style, after Ren et al. (2022).
 _HIDDEN, _SAMPLED_STEPS, _BATCH_EPISODES, _LEARNING_RATE = 256, 64, 4, 3e-4
 
@@ -134,7 +135,7 @@ def _random_waves(deviations: np.ndarray, rng: np.random.Generator) -> FourierPr
         involved = min(involved or width, width)
         used = rng.random((width, count)).argsort(axis=0) < involved
         blocks.append(used * rng.normal(size=used.shape) / np.sqrt(involved))
-    frequencies = np.hstack(blocks) / np.maximum(deviations, 0.1)[:, None]
+    frequencies = np.hstack(blocks) / np.maximum(deviations, _LEAST_DEVIATION)[:, None]
     phases = rng.uniform(0, 2 * np.pi, frequencies.shape[1])
     return FourierPredictor(frequencies.astype(np.float32), phases.astype(np.float32), np.zeros(0))
 

@@ -204,17 +204,14 @@ class BuiltInModel(ReturnModel):
 
     def encoded(self, episodes: Episodes) -> list[EncodedEpisode]:
         """`episodes` as the scaled vectors that a fit on them would read."""
-        encoders = self._fit_encoders(episodes)
-        return [EncodedEpisode.of(episode, *encoders) for episode in episodes]
+        return self._fit_encoders(episodes).encode(episodes)
 
     def _fit_encoders(self, episodes: Episodes) -> Encoders:
         observations, actions = [e.observations for e in episodes], [e.actions for e in episodes]
         space, returns = episodes.observation_space, episodes.returns
-        choice = self.keys, self.features
-        return Encoders(
-            Encoder.fit("observation", space, observations, *choice, returns, self.shortens),
-            Encoder.fit("action", episodes.action_space, actions, returns=returns),
-        )
+        act = Encoder.fit("action", episodes.action_space, actions, returns=returns)
+        choice = self.keys, self.features, returns, self.shortens, map(act, actions)
+        return Encoders(Encoder.fit("observation", space, observations, *choice), act)
 
 
 def _fingerprints(episodes: Episodes) -> np.ndarray:
@@ -240,7 +237,7 @@ class FeatureModel(BuiltInModel):
 
     def _fit(self, episodes: Episodes) -> tuple[Fit, float]:
         encoders = self._fit_encoders(episodes)
-        encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
+        encoded = encoders.encode(episodes)
         fit = Fit.of(encoders, self._train(encoded, encoders), encoded)
         return fit.with_summary(encoded), 1.0
 

@@ -46,10 +46,10 @@ class Fallbacks(NamedTuple):
 def latest(episodes: Episodes, steps: float) -> Episodes:
     """The latest episodes, of about `steps` in all. Up to half are those with rare returns."""
     is_usual = episodes.returns[::-1] == np.median(episodes.returns)
-    turns = np.where(is_usual, np.cumsum(is_usual), np.cumsum(~is_usual))
-    order = (
-        len(episodes) - 1 - np.argsort(turns if is_usual.mean() > 0.5 else 0 * turns, kind="stable")
-    )
+    order = np.arange(len(episodes))[::-1]
+    if is_usual.mean() > 0.5:
+        turns = np.where(is_usual, np.cumsum(is_usual), np.cumsum(~is_usual))
+        order = order[np.argsort(turns, kind="stable")]
     totals = np.cumsum([len(episodes[index]) for index in order])
     fitting, overrunning = np.searchsorted(totals, [steps, _OVERRUN * steps], "right")
     count = max(fitting, min(overrunning, _WANTED_EPISODES), _LEAST_EPISODES)

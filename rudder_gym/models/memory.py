@@ -63,6 +63,8 @@ class Memory:
         """Single observations in the remembered space."""
         if self.space is self.given_space:
             return observations
+        if self._pictures == [()]:
+            return list(self._shrunk((), np.array(observations)))
         columns: dict[Path, Any] = {
             path: [trees.leaf(observation, path, "observation") for observation in observations]
             for path, _ in trees.leaves(self.space)

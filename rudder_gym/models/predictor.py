@@ -23,6 +23,13 @@ class Encoders(NamedTuple):
     observation: Encoder
     action: Encoder
 
+    def encode(self, episodes: Sequence[Episode]) -> list[EncodedEpisode]:
+        """`episodes` as matrices."""
+        seen = self.observation.of_each([episode.observations for episode in episodes])
+        chosen = self.action.of_each([episode.actions for episode in episodes])
+        parts = zip(seen, chosen, episodes, strict=True)
+        return [EncodedEpisode(o, a, each.rewards, each.truncated) for o, a, each in parts]
+
 
 class StepBatch(NamedTuple):
     """B encoded steps: one of each of B episodes, or the steps of one episode.

@@ -75,17 +75,16 @@ def find_timing(
             return Timing(found[0], None, horizon), found[1]
     episodes = latest(episodes, fallbacks.steps)
     encoders = fit_encoders(episodes)
-    encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
+    encoded = encoders.encode(episodes)
     features = StepFeatures.fit(encoded, encoders, history=False)
     regression = RewardRegression(encoded, features)
     formula, error = regression.with_lags() or (regression.on_time, regression.error)
 
     if density <= _DENSEST_LUMPS and error > _LUMPS_MARGIN * regression.variance:
-        cut = [pieces(episode) for episode in episodes]
-        lumps = [piece for each in cut for piece in each][-_MOST_PIECES:]
+        lumps = _latest_pieces(episodes)
         alone = RewardRegression(encoded, features, paid_only=True)
         limit = _LUMPS_ADVANTAGE * alone.error - _LUMPS_MARGIN * alone.variance
-        if np.gcd.reduce([len(lump) for each in cut for lump in each[:-1]]) > 1:
+        if np.gcd.reduce([edge for episode in episodes for edge in _edges(episode)[:-1]]) > 1:
             limit = max(limit, _PERIODIC_ERROR * alone.variance)
         if _are_sums(lumps, encoders, features, min(limit, error / density)):
             return Timing(IN_LUMPS, None, horizon), episodes.replaced(lumps)
@@ -116,8 +115,8 @@ def _by_events(
 ) -> tuple[str, Episodes | None] | None:
     """The kind of timing and what is left to explain, if events leave under `limit` open."""
     if density <= _DENSEST_LUMPS:
-        lumps = [piece for episode in episodes for piece in pieces(episode)][-_MOST_PIECES:]
-        if sums := picture_timing.as_lumps(model, episodes.replaced(lumps)):
+        lumps = episodes.replaced(_latest_pieces(episodes))
+        if sums := picture_timing.as_lumps(model, lumps):
             return IN_LUMPS, sums
     # What a picture shows on time, its pooled numbers may foretell, which looks like a lag.
     error, late, noise = picture_timing.explain_on_time(episodes)
@@ -128,8 +127,16 @@ def _by_events(
 
 def pieces(episode: Episode) -> list[Episode]:
     """`episode`, cut after each reward."""
-    edges = [0, *(np.flatnonzero(episode.rewards[:-1]) + 1).tolist(), len(episode)]
-    return [episode.between(start, stop) for start, stop in pairwise(edges)]
+    return [episode.between(start, stop) for start, stop in pairwise(_edges(episode))]
+
+
+def _latest_pieces(episodes: Episodes) -> list[Episode]:
+    spans = [(episode, span) for episode in episodes for span in pairwise(_edges(episode))]
+    return [episode.between(*span) for episode, span in spans[-_MOST_PIECES:]]
+
+
+def _edges(episode: Episode) -> list[int]:
+    return [0, *(np.flatnonzero(episode.rewards[:-1]) + 1).tolist(), len(episode)]
 
 
 def _are_sums(
@@ -139,7 +146,7 @@ def _are_sums(
     totals = np.array([lump.total_reward for lump in lumps])
     if limit <= 0 or all_equal(totals):
         return False
-    encoded = [EncodedEpisode.of(lump, *encoders) for lump in lumps]
+    encoded = encoders.encode(lumps)
     return bool(explain_returns(encoded, features)[2] * totals.var() < limit)
 
 

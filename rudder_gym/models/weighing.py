@@ -20,6 +20,8 @@ _HOPELESS, _LEAST_TO_DROP = 2.0, 4
 """With this many times the best error, on this many episodes, a candidate is dropped."""
 _NEGLIGIBLE, _WIDEST_TIE = 0.03, 0.3
 """Errors tie if they differ by the first beyond their own noise, and never by the second."""
+_USELESS = 0.01
+"""A model that gains no more than this on the naive guess is not worth running on every step."""
 _CLEARLY_EARLIER = 0.95
 _JUMP_PENALTY = 1.6
 """Credit in one jump shows an agent no way there, so it counts as this many times later."""
@@ -68,7 +70,7 @@ def weigh(
     delays = [rank if is_rare else _delay(results[name]) for rank, name in enumerate(running)]
     weights = _weights(misses, delays)
     gains = naive**2 - (weights @ misses) ** 2
-    if gains.mean() <= 0 and len(episodes) >= _LEAST_TO_REFUTE and not is_rare:
+    if gains.mean() <= _USELESS and len(episodes) >= _LEAST_TO_REFUTE and not is_rare:
         return Weighing({}, errors, False)
     chosen = {name: float(w) for name, w in zip(running, weights, strict=True) if w}
     if not is_convincing(gains) and gains.mean() > _PROMISING:
@@ -110,6 +112,9 @@ def _race(
             squares /= np.mean(best.naive_misses**2) or 1.0
             is_near = squares.mean(axis=1) <= _HOPELESS * best.error + _EXACT
             running = list(compress(running, is_near | (is_lenient & _ties(squares, np.inf))))
+        is_proven = best.error < _EXACT and len(best.returns) >= _LEAST_TO_REFUTE
+        if len(running) == 1 and is_proven and not is_lenient:
+            break
     return results, running
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rudder_gym import trees
 from rudder_gym.episodes import Episode
@@ -34,7 +33,10 @@ class EpisodeBuffer:
     def __init__(self, capacity: int) -> None:
         self.capacity, self.features = capacity, 0
         self.episodes: list[Episode] = []
-        self._sizes = np.zeros((0, 4))  # return, steps, bytes and frames' bytes of each
+        self._returns: list[float] = []
+        self._steps: list[int] = []
+        self._bytes: list[int] = []
+        self._frame_bytes: list[int] = []
 
     def add(self, episode: Episode) -> None:
         """Remember `episode`, and forget others if there is no room."""
@@ -47,46 +49,53 @@ class EpisodeBuffer:
             )
             return
         self.episodes.append(episode)
-        row = [episode.total_reward, len(episode), size, _frame_bytes(episode)]
-        self._sizes = np.concatenate([self._sizes, [row]])
+        self._returns.append(episode.total_reward)
+        self._steps.append(len(episode))
+        self._bytes.append(size)
+        self._frame_bytes.append(_frame_bytes(episode))
         self._make_room()
 
     def measure_frames(self) -> None:
         """Count what a fit has derived from frames, and keeps with them."""
-        self._sizes[:, -1] = list(map(_frame_bytes, self.episodes))
+        self._frame_bytes = list(map(_frame_bytes, self.episodes))
         self._make_room()
 
     def _make_room(self) -> None:
+        while len(self.episodes) > self.capacity:
+            self._forget_one()
         while True:
-            returns, frames = self._sizes[:, 0], self._sizes[:, -1]
-            _, steps, size, in_frames = (np.ones(len(returns)) @ self._sizes).tolist()
-            most = min(self.capacity, MIN_EPISODES) if steps > MAX_STEPS else self.capacity
-            needed = size + in_frames + steps * self.features * _FIT_BYTES
-            if len(returns) <= most and needed <= MAX_BYTES:
+            steps, in_frames = sum(self._steps), sum(self._frame_bytes)
+            needed = sum(self._bytes) + in_frames + steps * self.features * _FIT_BYTES
+            if steps > MAX_STEPS and len(self.episodes) > MIN_EPISODES:
+                self._forget_one()
+            elif needed <= MAX_BYTES:
                 return
-            if len(returns) <= most and in_frames > MAX_BYTES / 2:
-                index = np.flatnonzero(frames)[least_needed(returns[frames > 0])]
+            elif in_frames > MAX_BYTES / 2:
+                whole = np.flatnonzero(self._frame_bytes)
+                index = whole[least_needed([self._returns[each] for each in whole])]
                 self.episodes[index] = self.episodes[index].with_frames({})
-                self._sizes[index, -1] = 0
+                self._frame_bytes[index] = 0
             else:
-                dropped = least_needed(returns)
-                del self.episodes[dropped]
-                self._sizes = np.concatenate([self._sizes[:dropped], self._sizes[dropped + 1 :]])
+                self._forget_one()
+
+    def _forget_one(self) -> None:
+        index = least_needed(self._returns)
+        for column in (self.episodes, self._returns, self._steps, self._bytes, self._frame_bytes):
+            del column[index]
 
 
 def _frame_bytes(episode: Episode) -> int:
     return sum(frames.nbytes for frames in episode.frames.values())
 
 
-def least_needed(returns: ArrayLike) -> int:
+def least_needed(returns: list[float]) -> int:
     """Which of `returns`, oldest first, to forget: the oldest, unless most of them are equal.
 
     Then it is the oldest of those. So an agent that has stopped failing does not forget its
     failures, and rare successes are not washed out.
     """
-    values = np.asarray(returns)
-    is_usual = values == np.sort(values)[len(values) // 2]
-    return int(is_usual.argmax()) if 2 * np.count_nonzero(is_usual) > len(values) else 0
+    usual = sorted(returns)[len(returns) // 2]
+    return returns.index(usual) if 2 * returns.count(usual) > len(returns) else 0
 
 
 def episode_state(episode: Episode) -> dict[str, Any]:

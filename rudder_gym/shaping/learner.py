@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym import trees
 from rudder_gym.arguments import whole_number
 from rudder_gym.episodes import Episode, Episodes, Experience, all_equal, check_episode
 from rudder_gym.models.base import ReturnModel
@@ -56,7 +57,9 @@ class Learner:
         self._learned = model
         self.demonstrations: list[Episode] = []
         self.guide: Guide | None = None
-        self.memory = Memory(observation_space, model.needs(observation_space))
+        needs = model.needs(observation_space)
+        self.memory = Memory(observation_space, needs)
+        self._reads_entries = needs.encoded is not None
         self.spaces = (self.memory.space, action_space)
         self.seed = seed
         self.fits = self.episodes_seen = self.version = 0
@@ -115,7 +118,8 @@ class Learner:
             predictions: (T,) what that version predicted.
         """
         check_episode(episode, *self.spaces)
-        self._buffer.features = self._learned.count_features(episode, *self.spaces)
+        if not self._is_like_the_last(episode):
+            self._buffer.features = self._learned.count_features(episode, *self.spaces)
         self.episodes_seen += 1
         if self.guide:
             self.guide.note(episode, predictions)
@@ -146,6 +150,8 @@ class Learner:
                 return
             self.guide = None
             self.version += 1
+        if self.fits and not self._learned.has_credit and self._schedule.waits(self.episodes_seen):
+            return
         earned = say.earned_say(self._scores, revisable, self._learned.say if self.fits else 0.0)
         is_due = self._schedule.is_due(self.episodes_seen, earned, self._scores)
         refitted = self._refitted(earned) if is_due else None
@@ -226,6 +232,16 @@ class Learner:
             self.version += 1
 
         read_file(path, {"learner": restore})
+
+    def _is_like_the_last(self, episode: Episode) -> bool:
+        """Whether the model is sure to read `episode`, and to make as many features of a step."""
+        if not (self._reads_entries and self._buffer.features and self._buffer.episodes):
+            return False
+        is_finite = all(
+            values.dtype.kind != "f" or np.isfinite(values).all()
+            for _, values in trees.leaves(episode.observations)
+        )
+        return is_finite and episode.frames.keys() == self._buffer.episodes[-1].frames.keys()
 
     def _refitted(self, earned: float) -> ReturnModel | None:
         from rudder_gym.models.torch_state import isolated_torch

@@ -43,7 +43,7 @@ class HeldOutScore(NamedTuple):
         naive_error = usual - rewards[-1]
         # In an episode of one step, there is no earlier step to move reward to.
         error = predictions[-2] - rewards.sum() if len(rewards) > 1 else naive_error
-        return cls(rewards[-1], error, naive_error, lag_gain)
+        return cls(float(rewards[-1]), error, naive_error, lag_gain)
 
 
 def recent(scores: list[HeldOutScore]) -> list[HeldOutScore]:

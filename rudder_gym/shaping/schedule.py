@@ -58,9 +58,13 @@ class Schedule:
         if abs(remainder) > self.tolerated_remainder:
             self.rest_until = 0
 
+    def waits(self, seen: int) -> bool:
+        """Whether, after `seen` episodes, too little is new for any model to be refitted."""
+        return seen < self.next_fit and self.steps_to_next_fit > 0
+
     def is_due(self, seen: int, earned: float, scores: list[say.HeldOutScore]) -> bool:
         """Whether to refit, after `seen` episodes, a model that has `earned` this say."""
-        if seen < self.next_fit and self.steps_to_next_fit > 0:
+        if self.waits(seen):
             return False
         is_resting = seen < self.rest_until and earned == 1
         return not (is_resting and say.held_out_error(scores) <= self.tolerated_error)

@@ -177,7 +177,7 @@ class AlignmentModel(BuiltInModel):
         is_success = successes(episodes.returns)
         worth = worth_of_success(episodes, is_success)
         encoders = self._fit_encoders(episodes.subset(is_success))
-        encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
+        encoded = encoders.encode(episodes)
         # What the last step shows is left out: that step has the env's own reward.
         good, bad = (
             [

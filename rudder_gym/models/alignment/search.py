@@ -15,6 +15,7 @@ import numpy as np
 
 from rudder_gym.models.alignment.conditions import Conditions
 
+_TIE_BREAK = 0.01  # far below the difference that one more onset makes
 _QUORUM = 0.8
 """The share of the runs that must agree on an event, and on the order of two."""
 _MOST_OFTEN, _MOST_RECURRENT = 4, 32
@@ -56,7 +57,7 @@ def align(
     times = np.array([_first_times(truth) for truth in truths])
     # Of events that come together, the one that lasts longest is the likeliest to matter.
     lasting = np.mean([truth.mean(axis=0) for truth in truths], axis=0)
-    weights = 1 / np.maximum(counts, 1).mean(axis=0) + 0.01 * lasting
+    weights = 1 / np.maximum(counts, 1).mean(axis=0) + _TIE_BREAK * lasting
     weights *= np.where(_is_punctual(conditions, successes), _PUNCTUAL, 1)
     is_anchor = counts.mean(axis=0) <= _MOST_OFTEN
     if failures:

@@ -133,7 +133,7 @@ def fit_default(
     # A clock makes every visit to a state look new, so episodes could not share what they found.
     is_clock = steps.always_rising(patterns) & (not found.is_partial)
     width = episodes[0].observations.shape[1]
-    weights[:width] *= [_level_sharpness(column) for column in patterns[:, :width].T]
+    weights[:width] *= _level_sharpness(patterns[:, :width])
     weights[is_clock] = IGNORED
     metric = Metric(weights, device)
 
@@ -167,10 +167,13 @@ def fit_default(
     return MilestonePredictor(history, value, advantage, deadline)
 
 
-def _level_sharpness(column: np.ndarray) -> float:
-    """For a feature with few levels, the factor that puts them as far apart as a bit's two."""
-    levels = np.unique(column[:: 1 + len(column) // _SAMPLED_LEVELS])
-    return max(1.0, 1 / np.median(np.diff(levels))) if 2 < len(levels) <= _MOST_LEVELS else 1.0
+def _level_sharpness(features: np.ndarray) -> np.ndarray:
+    """For each feature with few levels, the factor that puts them as far apart as a bit's two."""
+    sample, factors = features[:: 1 + len(features) // _SAMPLED_LEVELS], np.ones(features.shape[1])
+    for column in np.flatnonzero(((sample != 0) & (sample != 1)).any(axis=0)):
+        if 2 < len(levels := np.unique(sample[:, column])) <= _MOST_LEVELS:
+            factors[column] = max(1.0, 1 / np.median(np.diff(levels)))
+    return factors
 
 
 def _rounded(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:

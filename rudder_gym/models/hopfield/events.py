@@ -13,14 +13,21 @@ from rudder_gym.models.predictor import EncodedEpisode
 MAX_EVENTS = 20
 _MAX_CANDIDATES = 1024
 _MAX_BIT_PATTERNS = 256
-_COMMONEST = 0.6
+_COMMONEST, _RARE = 0.6, 0.1  # shares of steps: commoner is no event, and rarer is no likelier
+# Prior weights, beside that of a bit which is on. The more an event has to name, the less it gets.
+_CHANGE_PRIOR, _PAIR_PRIOR, _PATTERN_PRIOR = 0.5, 0.05, 0.01
 _ALWAYS = 100.0  # more than any capped promise
 
 
 def arrivals(episode: EncodedEpisode) -> np.ndarray:
     """[observation, previous action, previous observation] for each state: (T+1, 2 D + A)."""
     previous = np.concatenate([episode.actions, episode.observations[:-1]], axis=1)
-    return np.concatenate([episode.observations, np.pad(previous, ((1, 0), (0, 0)))], axis=1)
+    return np.concatenate([episode.observations, after_zeros(previous)], axis=1)
+
+
+def after_zeros(rows: np.ndarray) -> np.ndarray:
+    """`rows` (N, K) below a row of zeros. `np.pad` takes ten times as long."""
+    return np.concatenate([np.zeros((1, rows.shape[1]), rows.dtype), rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +58,7 @@ def propose_events(
     counts = np.array([events(arrivals(episode)).sum(axis=0) for episode in episodes])
     frequency = counts.sum(axis=0) / sum(len(episode) + 1 for episode in episodes)
     # What happens all the time is seldom what a task is about.
-    prior = prior * ((frequency > 0) & (frequency < _COMMONEST)) / (frequency + 0.1) ** 2
+    prior = prior * ((frequency > 0) & (frequency < _COMMONEST)) / (frequency + _RARE) ** 2
     relevance = np.maximum(*(explained_share(c, target) for c in (counts, counts > 0)))
     # The evidence is capped, so that the many echoes of one cause leave room for another.
     promise = np.log(prior + 1e-300) + np.minimum(len(target) * relevance / 2, 3 + relevance)
@@ -79,12 +86,16 @@ def _candidates(episodes: Sequence[EncodedEpisode]) -> tuple[Events, np.ndarray]
     buttons = width + np.flatnonzero(two_valued[width:])
     # Each test is (weights by column, threshold, prior weight).
     tests = [({i: 1}, 0.5, 1.0) for i in (*bits, *buttons)]
-    tests += [({i: sign, before + i: -sign}, 1e-6, 0.5) for i in levels for sign in (1, -1)]
-    tests += [({i: -1}, -0.5, 0.5) for i in bits]
+    tests += [
+        ({i: sign, before + i: -sign}, 1e-6, _CHANGE_PRIOR) for i in levels for sign in (1, -1)
+    ]
+    tests += [({i: -1}, -0.5, _CHANGE_PRIOR) for i in bits]
     if len(tests) + len(bits) * len(buttons) <= _MAX_CANDIDATES:
-        tests += [({before + i: 1, j: 1}, 1.5, 0.05) for i in bits for j in buttons]
+        tests += [({before + i: 1, j: 1}, 1.5, _PAIR_PRIOR) for i in bits for j in buttons]
     for pattern in _bit_patterns(episodes, bits):
-        tests.append((dict(zip(bits, 2 * pattern - 1, strict=True)), pattern.sum() - 0.5, 0.01))
+        tests.append(
+            (dict(zip(bits, 2 * pattern - 1, strict=True)), pattern.sum() - 0.5, _PATTERN_PRIOR)
+        )
     tests = tests[:_MAX_CANDIDATES]
     weights = np.zeros((before + width, len(tests)), np.float32)
     for event, (terms, _, _) in enumerate(tests):

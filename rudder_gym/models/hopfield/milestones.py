@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym.models.hopfield.events import arrivals
+from rudder_gym.models.hopfield.events import after_zeros, arrivals
 from rudder_gym.models.hopfield.memory import equal_rows
 from rudder_gym.models.hopfield.search import NEVER, Explanation
 from rudder_gym.models.hopfield.values import linear_value
@@ -20,6 +20,7 @@ from rudder_gym.models.predictor import EncodedEpisode
 _FOUND, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
 IGNORED = 1e-6
 _SAMPLED_STEPS = 256
+_SUM_DEVIATION = 0.25  # so that a running sum spans about 1, as the other features do
 _PLAIN_VARIANCE = 4.0
 """Observations that vary more than this in total start with less weight."""
 
@@ -69,7 +70,7 @@ class MilestoneHistory:
         sums = [s.column for s in found.summaries if s.kind == "sum"]
         totals = np.array([np.append(e.observations.sum(0), e.actions.sum(0)) for e in episodes])
         inputs = [column(s.column, 1 if s.kind == "highest" else -1) for s in peaks + found.spare]
-        inputs += [column(i, 0.25 / totals[:, i].std()) for i in sums]
+        inputs += [column(i, _SUM_DEVIATION / totals[:, i].std()) for i in sums]
         one_hot = actions.shape[1] > 1 and (actions.sum(axis=1) == 1).all()
         history = cls(
             np.column_stack([events.weights.astype(np.float64), *inputs]),
@@ -144,7 +145,7 @@ class MilestoneHistory:
         if not self._parts[-1].stop:
             patterns: np.ndarray = self._seen(observations).astype(dtype, copy=False)
         else:
-            actions = np.concatenate([np.pad(e.actions, ((1, 0), (0, 0))) for e in episodes])
+            actions = np.concatenate([after_zeros(e.actions) for e in episodes])
             patterns = self._run(observations, actions, lengths + 1, dtype)
         finals = np.cumsum(lengths + 1) - 1
         return np.delete(patterns, finals, axis=0), patterns[finals]

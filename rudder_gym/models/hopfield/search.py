@@ -11,7 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rudder_gym.models.hopfield.events import Events, arrivals, explained_share, propose_events
+from rudder_gym.models.hopfield.events import (
+    Events,
+    after_zeros,
+    arrivals,
+    explained_share,
+    propose_events,
+)
 from rudder_gym.models.predictor import EncodedEpisode
 
 MAX_COUNT = 8
@@ -26,6 +32,11 @@ _EXACT = 1e-3
 
 _KIND_COSTS = {"last": 1.5, "highest": 2.0, "lowest": 3.0, "sum": 3.0}
 _SPARE_PEAKS = 16
+_RESET_COST = _REPEAT_COST = (
+    0.5  # nats to say that there is a reset, or that a trigger counts itself
+)
+_TELLING_END = 0.1
+"""Last rewards that vary less than this share of the returns' deviation are not the target."""
 
 
 class Milestone(NamedTuple):
@@ -102,7 +113,7 @@ def _sample_and_target(
     returns = np.array([episode.total_reward for episode in episodes])
     last_rewards = np.array([episode.rewards[-1] for episode in episodes])
     # Rewards that came earlier would only blur the search for what earned the last one.
-    target = last_rewards if last_rewards.std() > 0.1 * returns.std() else returns
+    target = last_rewards if last_rewards.std() > _TELLING_END * returns.std() else returns
     order = np.argsort(target, kind="stable")
     if len(order) > _MAX_EPISODES:  # both extremes, so that a rare outcome is not lost
         order = np.concatenate([order[: _MAX_EPISODES // 2], order[-_MAX_EPISODES // 2 :]])
@@ -123,21 +134,23 @@ def _milestones_reached(episodes: Sequence[EncodedEpisode], events: Events) -> n
     best = np.zeros((len(episodes), count, count + 1, count), np.uint8)
     for index, episode in enumerate(episodes):
         happened = events(arrivals(episode))
-        happened = np.pad(happened[happened.any(axis=1)], ((1, 0), (0, 0)))
+        happened = after_zeros(happened[happened.any(axis=1)])
         totals = np.cumsum(happened, axis=0, dtype=np.int32)
-        resets = np.pad(happened, ((0, 0), (1, 0))) * np.arange(len(happened))[:, None]
-        since_reset = totals[:, None] - totals[np.maximum.accumulate(resets)]
-        since_reset = np.minimum(since_reset, MAX_COUNT).astype(np.uint8)
-        for trigger in range(count):
-            best[index, trigger] = since_reset[happened[:, trigger]].max(axis=0, initial=0)
+        resets = np.zeros((len(happened), count + 1), np.intp)
+        resets[:, 1:] = happened * np.arange(len(happened))[:, None]
+        since_reset = totals.take(np.maximum.accumulate(resets), axis=0)
+        np.subtract(totals[:, None], since_reset, out=since_reset)
+        since_reset = np.minimum(since_reset, MAX_COUNT, out=since_reset).astype(np.uint8)
+        for trigger in np.flatnonzero(totals[-1]):
+            best[index, trigger] = since_reset.compress(happened[:, trigger], axis=0).max(axis=0)
     return (best[..., None] > np.arange(MAX_COUNT, dtype=np.uint8)).reshape(len(episodes), -1)
 
 
 def _milestone_costs(prior: np.ndarray) -> np.ndarray:
     """The cost of naming each milestone: (trigger, reset + 1, counted, needed - 1)."""
     cost = -np.log(prior)
-    reset = np.append(0.0, cost + 0.5)
-    counted = np.where(np.eye(len(cost), dtype=bool), 0.5, cost)
+    reset = np.append(0.0, cost + _RESET_COST)
+    counted = np.where(np.eye(len(cost), dtype=bool), _REPEAT_COST, cost)
     events = 1 + cost[:, None, None] + reset[None, :, None] + counted[:, None, :]
     return events[..., None] + np.log(np.arange(1, MAX_COUNT + 1))
 

@@ -12,6 +12,7 @@ from rudder_gym.models.predictor import EncodedEpisode
 _MAX_SWEEPS = 400
 _EPISODES_PER_COMPONENT = 2
 _SAMPLED_NUMBERS = 2**21
+_RIDGE = 0.1  # keeps the TD equations solvable along a direction that never changes
 
 
 class Steps:
@@ -105,7 +106,7 @@ def linear_value(episodes: Sequence[EncodedEpisode], sample: np.ndarray) -> np.n
     _, sizes, axes = np.linalg.svd(centred, full_matrices=False)
     count = min(int(np.sum(sizes > 1e-3 * sizes[0])), len(episodes) // _EPISODES_PER_COMPONENT)
     whiten = axes[:count].T / sizes[:count] * np.sqrt(len(centred))
-    changes, rewards = 0.1 * np.eye(count + 1), np.zeros(count + 1)
+    changes, rewards = _RIDGE * np.eye(count + 1), np.zeros(count + 1)
     for episode in episodes:
         now = np.column_stack(
             [(episode.observations[:-1] - centre) @ whiten, np.ones(len(episode))]

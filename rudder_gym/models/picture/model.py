@@ -19,7 +19,7 @@ from rudder_gym.models.picture.census import Census
 from rudder_gym.models.picture.fit import PictureFit, Screen
 from rudder_gym.models.picture.palette import Palette, Survey
 from rudder_gym.models.picture.search import EventSearch
-from rudder_gym.models.predictor import EncodedEpisode, Encoders
+from rudder_gym.models.predictor import Encoders
 from rudder_gym.models.sparse.model import Formula, SparsePredictor
 from rudder_gym.models.sparse.regression import ReturnRegression, spread_over_returns
 from rudder_gym.models.sparse.search import TermSearch
@@ -115,7 +115,7 @@ class PictureModel(BuiltInModel):
 def _explain(
     episodes: Episodes, encoders: Encoders, screens: list[Screen], censuses: list[list[Census]]
 ) -> PictureFit:
-    encoded = [EncodedEpisode.of(episode, *encoders) for episode in episodes]
+    encoded = encoders.encode(episodes)
     features = StepFeatures.fit(encoded, encoders, history=False)
     regression = ReturnRegression(episodes.returns, np.array([len(each) for each in episodes]))
     others = TermSearch(encoded, features, regression)

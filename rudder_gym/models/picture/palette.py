@@ -99,7 +99,7 @@ class Palette(NamedTuple):
 
     def colours(self, planes: np.ndarray) -> np.ndarray:
         """Pictures (N, H, W, C) as colours (L, N, H / block, W / block), in L layers."""
-        channels = np.moveaxis(planes[:, :: self.block, :: self.block, -self.channels :], -1, 0)
+        channels = planes[:, :: self.block, :: self.block, -self.channels :].transpose(3, 0, 1, 2)
         if planes.dtype.itemsize == 1:
             levels = _byte_levels(self, planes.dtype).take(channels.view(np.uint8))
         else:

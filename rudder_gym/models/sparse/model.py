@@ -29,14 +29,11 @@ class Formula:
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         """What each weighted term pays on steps with the features `rows`: (N, K) -> (N, M)."""
-        if self._factors is None:
-            return tables.step_values(self.terms, self.features, rows) * self.weights
-        return rows[:, self._factors].prod(axis=1) * self.weights
+        return self._step_values(rows) * self.weights
 
     @cached_property
-    def _factors(self) -> np.ndarray | None:
-        """(3, M) the features of each term, if all are plain products."""
-        return self.terms[:, 2:].T if (self.terms[:, 0] == tables.EVERY_STEP).all() else None
+    def _step_values(self) -> tables.StepValues:
+        return tables.StepValues(self.terms, self.features)
 
     @cached_property
     def lean(self) -> Formula:

@@ -13,7 +13,7 @@ from rudder_gym.models.sparse.selection import EXACT
 from rudder_gym.models.sparse.step_features import FIRST, ONE, StepFeatures, joined
 
 _MOST_TERMS = 6000
-_CACHED_NUMBERS = 2**24
+_CACHED_NUMBERS, _SAMPLE_NUMBERS = 2**24, 2**23  # features that are kept, and not made again
 
 
 def explain_returns(
@@ -52,11 +52,16 @@ class TermSearch:
             longer = tables.cheapest(longer, features, _MOST_TERMS // 2)
             regression.offer(sums(longer), tables.costs(longer, features))
             self.pool = np.vstack([self.pool, longer])
-        self._sample = features.of(*joined([episodes[index] for index in regression.sample]))
+        self._sample = joined([episodes[index] for index in regression.sample])
+        is_small = len(self._sample[1]) * len(features.costs) <= _SAMPLE_NUMBERS
+        self._rows = features.of(*self._sample) if is_small else None
 
     def paid_by(self, indices: np.ndarray) -> np.ndarray:
         """What the terms at `indices` (M,) pay on the regression's sample, (steps, M)."""
-        return tables.step_values(self.pool[indices], self._features, self._sample)
+        if self._rows is not None:
+            return tables.step_values(self.pool[indices], self._features, self._rows)
+        fewer, terms = tables.narrowed(self.pool[indices], self._features)
+        return tables.step_values(terms, fewer, fewer.of(*self._sample))
 
     def with_constant(
         self, indices: np.ndarray, weights: np.ndarray, constant: float | None
@@ -92,7 +97,8 @@ class EpisodeSums:
         uses = np.unique(keys[~is_potential], return_counts=True)
         shared = uses[0][uses[1] > 2]
         by_product = np.isin(keys, shared) & ~is_potential
-        directly = ~by_product & ~is_potential
+        is_square = is_pair & (terms[:, 2] == terms[:, 3]) & ~by_product & ~is_potential
+        directly = ~(by_product | is_potential | is_square)
         wanted = np.searchsorted(shared, keys[by_product]) * width + tips[by_product]
         blocks = []
         for rows, starts in self._cached or self._chunks():
@@ -103,6 +109,10 @@ class EpisodeSums:
                 (stem_values[start:stop].T @ rows[start:stop]).take(wanted)
                 for start, stop in zip(starts, stops, strict=True)
             ]
+            if is_square.any():
+                own = np.split(rows[:, : terms[is_square, 2].max() + 1], starts[1:])
+                squares = np.array([np.einsum("nk,nk->k", each, each) for each in own])
+                block[:, is_square] = squares[:, terms[is_square, 2]]
             values = tables.step_values(terms[directly], self._features, rows)
             block[:, directly] = np.add.reduceat(values, starts)
             block[:, is_potential] = tables.potential_gains(

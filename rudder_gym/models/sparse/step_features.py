@@ -66,13 +66,9 @@ class StepFeatures:
     ) -> StepFeatures:
         """The features of `episodes`, which `encoders` made."""
         returns = np.array([episode.total_reward for episode in episodes])
-        observation, action = (
-            Readings.fit(encoder, arrays, _relevance(arrays, returns))
-            for encoder, arrays in (
-                (encoders.observation, [episode.observations for episode in episodes]),
-                (encoders.action, [episode.actions for episode in episodes]),
-            )
-        )
+        seen, acted = [e.observations for e in episodes], [e.actions for e in episodes]
+        observation = Readings.fit(encoders.observation, seen, _relevance(seen, returns, acted))
+        action = Readings.fit(encoders.action, acted, _relevance(acted, returns, ()))
         return cls(observation, action, history)
 
     @cached_property
@@ -213,8 +209,10 @@ def joined(episodes: Sequence[EncodedEpisode]) -> tuple[StepBatch, np.ndarray]:
     return StepBatch(*map(np.concatenate, parts)), times
 
 
-def _relevance(arrays: Sequence[np.ndarray], returns: np.ndarray) -> np.ndarray | None:
+def _relevance(
+    arrays: Sequence[np.ndarray], returns: np.ndarray, actions: Sequence[np.ndarray]
+) -> np.ndarray | None:
     """Each column's relevance, if not all can be kept."""
     if arrays[0].shape[1] <= MOST_READINGS:
         return None
-    return relevance(arrays, returns)
+    return relevance(arrays, returns, actions)

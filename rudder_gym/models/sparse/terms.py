@@ -3,6 +3,8 @@
 A table of terms is an integer array (M, 5), with the columns `span`, `shape` and three features.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rudder_gym.models.sparse.step_features import FIRST, ONE, TERMINATED, StepFeatures
@@ -16,7 +18,7 @@ EVERY_STEP, FINAL, CHANGE, UNTIL_TERMINATION = range(4)
 _SPAN_COSTS = np.array([1.0, 2.0, 2.5, 3.5])
 _SPAN_NAMES = ("{}", "final({})", "change({})", "change({}) until termination")
 
-_SHAPES = (
+_SHAPES: tuple[tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], str], ...] = (
     (np.multiply, "{} * {}"),
     (lambda a, b: np.abs(a - b), "|{} - {}|"),
     (lambda a, b: (a - b) ** 2, "({} - {})^2"),
@@ -94,6 +96,29 @@ def step_values(terms: np.ndarray, features: StepFeatures, rows: np.ndarray) -> 
     if (is_potential := terms[:, 0] != EVERY_STEP).any():
         values[:, is_potential] = potential_gains(terms[is_potential], features, rows, rows)
     return values
+
+
+class StepValues:
+    """`step_values` for fixed terms, in few numpy calls unless an episode starts or ends."""
+
+    def __init__(self, terms: np.ndarray, features: StepFeatures) -> None:
+        self._terms, self._features, self._factors = terms, features, terms[:, 2:].T
+        self._potentials = []
+        for shape in range(len(_SHAPES)):
+            if len(at := np.flatnonzero((terms[:, 0] != EVERY_STEP) & (terms[:, 1] == shape))):
+                columns = terms[at, 2:4].T
+                operands = np.stack([columns, features.following[columns]], axis=1)
+                self._potentials.append((shape, at, operands))
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        if self._potentials and rows[:, FIRST : TERMINATED + 1].any():
+            return step_values(self._terms, self._features, rows)
+        values = rows[:, self._factors].prod(axis=1)
+        for shape, at, operands in self._potentials:
+            taken = rows[:, operands]
+            levels = _SHAPES[shape][0](taken[:, 0], taken[:, 1])
+            values[:, at] = levels[:, 1] - levels[:, 0]
+        return values
 
 
 def potential_gains(
