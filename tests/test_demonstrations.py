@@ -12,6 +12,7 @@ from benchmarks.demonstrations import agents
 from benchmarks.envs.late import CraftChain
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 from rudder_gym.shaping import learner
+from rudder_gym.shaping.guide import Guide
 from tests.tasks import Counting, Task, play
 
 CHAIN = agents.TASKS["craft-chain"]
@@ -119,6 +120,13 @@ def test_a_strategy_that_is_followed_in_vain_is_dropped():
     assert env.stats()["guided"]
     rg.collect(env, 128, lambda _: 0)
     assert not env.stats()["guided"]
+
+
+@pytest.mark.parametrize(("first", "last", "is_spent"), [(0.7, 0.9, False), (0.9, 0.7, True)])
+def test_a_strategy_is_not_in_vain_while_the_agent_gets_further(first, last, is_spent):
+    record = [[0.0, 0.0, advance] for advance in np.linspace(first, last, 256)]
+    guide = Guide(rg.AlignmentModel().fit(pulling_first((1, 0, 0))), True, 1.0, 1.0, 0.0, record)
+    assert guide.is_spent == is_spent
 
 
 def test_an_agent_that_has_stopped_improving_learns_from_its_own_episodes():

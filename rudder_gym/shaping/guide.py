@@ -100,6 +100,7 @@ class Guide:
             len(levels) >= _PATIENCE
             and 0 < _MOSTLY * self.promise <= advances[-_PATIENCE:].mean()
             and not is_success[-_PATIENCE:].any()
+            and not _is_above(*np.array_split(advances[: -_PATIENCE - 1 : -1], 2))
         )
         is_matched = len(levels) >= WINDOW and levels[-WINDOW:].mean() >= _MATCHED
         is_outdone = np.count_nonzero(levels > _OUTDONE) >= _LEAST_OUTDOING
