@@ -66,7 +66,8 @@ def fitting() -> Row:
 
     dense = partial(dense_loss, trainer.network, features, returns, QUERIED)
     blocked = partial(trainer.loss, np.arange(QUERIED), np.arange(QUERIED, EPISODES))
-    reference, ours = (seconds(partial(update, loss), 15) for loss in (dense, blocked))
+    turns = [[seconds(partial(update, loss)) for loss in (dense, blocked)] for _ in range(21)]
+    reference, ours = np.median(turns, axis=0)
     fit = partial(rg.HopfieldModel().fit, episodes)
     time_taken, memory = seconds(fit, 5), _peak_bytes(fit)
     figures = {

@@ -78,7 +78,7 @@ def race(task: str, seed: int) -> Row:
     gain = interquartile_mean([row["last_quarter"] for row in limits]) - start
     _warm_up(TASKS[task])
     figures: Row = {"rival": comparison.best_rival(published, task)}
-    for name, arm in (("our", "ours"), ("rival", figures["rival"])):
+    for name, arm in (("our", "ours"), ("rival", figures["rival"]), ("limit", "limit")):
         agent, monitors = build_agent(TASKS[task], arm, seed)
         taken, is_there = 0.0, False
         while agent.num_timesteps < MOST_RACED_STEPS and not is_there:
@@ -91,16 +91,19 @@ def race(task: str, seed: int) -> Row:
 
 def race_table(rows: Sequence[Row]) -> str:
     """The rows of `race`, with the median ratio where both arms arrived."""
-    lines, ratios = [], []
+    lines, ratios = [], {"our": list[float](), "limit": list[float]()}
     for task in RACED_TASKS:
         runs = select(rows, task=task)
         times = [
             ", ".join(f"{r[f'{n}_seconds']:.0f}" if r[f"{n}_arrived"] else "never" for r in runs)
             for n in ("our", "rival")
         ]
-        both = select(runs, our_arrived=True, rival_arrived=True)
-        if both:
-            ratios.append(np.median([run["our_seconds"] / run["rival_seconds"] for run in both]))
-        lines.append([task, runs[0]["rival"], *times, f"{ratios[-1]:.2f}" if both else ""])
-    lines.append(["Median", "", "", "", f"{np.median(ratios):.2f}"])
-    return markdown_table(["Task", "Rival", "Our seconds", "The rival's", "Ratio"], lines)
+        lines.append([task, runs[0]["rival"], *times])
+        for name, medians in ratios.items():
+            both = select(runs, rival_arrived=True, **{f"{name}_arrived": True})
+            if both:
+                medians.append(np.median([r[f"{name}_seconds"] / r["rival_seconds"] for r in both]))
+            lines[-1].append(f"{medians[-1]:.2f}" if both else "")
+    lines.append(["Median", "", "", "", *(f"{np.median(each):.2f}" for each in ratios.values())])
+    header = ["Task", "Rival", "Our seconds", "The rival's", "Ratio", "Dense reward's ratio"]
+    return markdown_table(header, lines)

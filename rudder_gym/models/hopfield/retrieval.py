@@ -60,9 +60,13 @@ class _Blocks:
         pairs = _BLOCK_PAIRS if keys.is_cpu else _GPU_BLOCK_PAIRS
         self._size = min(len(keys), max(_MIN_BLOCK_KEYS, pairs // len(queries)))
 
+    def buffer(self) -> Tensor:
+        """Room for a number for each pair of one block."""
+        return self._keys.new_empty(self._size, self.queries.shape[1])
+
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         """Each block of keys, and its logits (block, Q), which the next ones overwrite."""
-        buffer = self._keys.new_empty(self._size, self.queries.shape[1])
+        buffer = self.buffer()
         for start in range(0, len(self._keys), self._size):
             keys = self._keys[block := slice(start, start + self._size)]
             logits = torch.mm(keys, self._scaled, out=buffer[: len(keys)])
@@ -108,9 +112,11 @@ class _Retrieval(torch.autograd.Function):
         scale = torch.where(highest > MASKED, upstream / sums, 0)
         scaled_queries = ctx.blocks.queries * scale
         query_grad, key_grads = keys.new_zeros(keys.shape[1], len(retrieved)), []
+        buffer = ctx.blocks.buffer()
         for block, logits in ctx.blocks:
             # The gradient of the logits, but for each query's scale, which goes on the thin side.
-            logit_grad = _weights(logits, highest).mul_(values[block, None] - retrieved)
+            offsets = torch.sub(values[block, None], retrieved, out=buffer[: len(logits)])
+            logit_grad = _weights(logits, highest).mul_(offsets)
             query_grad.addmm_(keys[block].T, logit_grad)
             key_grads.append(scaled_queries @ logit_grad.T)
         extended = torch.cat(key_grads, dim=1).T  # by [k, |k|^2]
