@@ -88,7 +88,9 @@ class Memory:
         if limit is None or len(rows) <= limit:
             centres = keys[rows].astype(np.float64)
         else:
-            clusters = _split_into_clusters(keys, rows, counts, limit)
+            # BLAS can raise this flag on finite, thin matrices. The centres are checked anyway.
+            with np.errstate(invalid="ignore"):
+                clusters = _split_into_clusters(keys, rows, counts, limit)
             centres = np.empty((len(clusters), keys.shape[1]))
             cluster_of = np.empty(len(rows), np.int64)
             nearest = np.empty(len(clusters), np.int64)
