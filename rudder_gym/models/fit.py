@@ -83,14 +83,12 @@ class Fit:
 
     def predict(self, episode: Episode) -> np.ndarray:
         """What a tracker would return on each step, shape (T,)."""
-        return self._bounded(self.predictor.predict(self.encode(episode)))
+        return self.predict_all([episode])[0]
 
     def predict_all(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
         """The same for each of `episodes`."""
-        return list(map(self._bounded, self.predictor.predict_all(self.encoders.encode(episodes))))
-
-    def _bounded(self, curve: np.ndarray) -> np.ndarray:
-        return self.bound(curve, np.arange(1, len(curve) + 1))
+        curves = self.predictor.predict_all(self.encoders.encode(episodes))
+        return [self.bound(curve, np.arange(1, len(curve) + 1)) for curve in curves]
 
     def describe(self) -> list[str]:
         """What the fit found, as lines of text."""
