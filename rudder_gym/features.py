@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from rudder_gym import screening, trees
 from rudder_gym.entries import MAX_FEATURES, Entry, select_entries
 from rudder_gym.episodes import ARRAY_SPACES, require_finite
-from rudder_gym.trees import Tree
+from rudder_gym.trees import Batch, Tree
 
 FeatureFunction = Callable[[Tree], ArrayLike]
 _ROWS_FOR_MEDIAN, _COLUMNS_AT_ONCE = 20_000, 64
@@ -111,19 +111,16 @@ class Encoder:
         runs = ((self._scaled(values), edges) for values, edges in self._raw_runs(stacked))
         return [values[start:stop] for values, edges in runs for start, stop in pairwise(edges)]
 
-    def of_steps(self, steps: Sequence[Tree]) -> np.ndarray:
-        """Encode N values that are not stacked. Entries that are not read are not touched."""
+    def of_steps(self, steps: Batch) -> np.ndarray:
+        """Encode N values. Entries that are not read are not touched."""
         if self.function:
             return self._scaled(
                 self._from_function([trees.map_leaves(_as_numpy, s) for s in steps])
             )
         if not self.entries:
             return np.zeros((len(steps), 1), np.float32)
-        leaves = [
-            [trees.leaf(step, entry.path, self.root) for step in steps] if entry.path else steps
-            for entry in self.entries
-        ]
-        return self._scaled(self._from_entries(map(np.array, leaves)))
+        leaves = (trees.batch_leaf(steps, entry.path, self.root) for entry in self.entries)
+        return self._scaled(self._from_entries(leaves))
 
     @property
     def width(self) -> int:

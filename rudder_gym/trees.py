@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 Tree = Any
 Path = tuple[str | int, ...]
+Batch = np.ndarray | list[Tree]
+"""A value for each of several envs: the rows of an array where they can be, or else a list."""
 # Most trees are one array. They are tested for first, as a test for a Mapping is slow.
 _PLAIN, _PLAIN_SPACES = (np.ndarray, np.generic, int), (spaces.Box, spaces.Discrete)
 _RAGGED_SPACES = (spaces.Sequence, spaces.Graph, spaces.OneOf)
@@ -32,12 +34,13 @@ def stack(steps: Sequence[Tree], space: spaces.Space | None = None) -> Tree:
     return np.array(steps)
 
 
-def unbatch(space: spaces.Space | None, batch: Tree, count: int) -> list[Tree]:
+def unbatch(space: spaces.Space | None, batch: Tree, count: int) -> Batch:
     """A copy of each of the `count` values of `space` in a vector env's `batch`."""
     if isinstance(space, _PLAIN_SPACES) or not (
         isinstance(space, spaces.Tuple) or isinstance(batch, Mapping)
     ):
-        return list(snapshot(batch))
+        is_array = isinstance(batch, np.ndarray) and batch.dtype != object
+        return batch.copy() if is_array else list(map(snapshot, batch))
     branches = dict(_branches(space))
     keys = batch if isinstance(batch, Mapping) else branches
     parts = {key: unbatch(branches.get(key), batch[key], count) for key in keys}
@@ -45,6 +48,27 @@ def unbatch(space: spaces.Space | None, batch: Tree, count: int) -> list[Tree]:
     if isinstance(space, spaces.Tuple):
         return list(rows)
     return [dict(zip(parts, row, strict=True)) for row in rows]
+
+
+def take(batch: Batch, indices: np.ndarray) -> Batch:
+    """The values of `batch` at `indices`."""
+    return batch[indices] if isinstance(batch, np.ndarray) else [batch[i] for i in indices]
+
+
+def replaced(batch: Batch, values: Mapping[int, Tree]) -> Batch:
+    """`batch` with `values` at their indices. They keep their own types and shapes."""
+    if values:
+        batch = list(batch)
+    for index, value in values.items():
+        batch[index] = value
+    return batch
+
+
+def join(first: Batch, second: Batch) -> Batch:
+    """The values of `first`, and then those of `second`."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return np.concatenate([first, second])
+    return [*first, *second]
 
 
 def _branches(space: spaces.Space | None) -> Iterable[tuple[Any, spaces.Space]]:
@@ -108,6 +132,11 @@ def leaf(tree: Tree, path: Path, root: str) -> Any:
     except (KeyError, IndexError, TypeError):
         raise ValueError(f"{path_name(root, path)} is missing") from None
     return tree
+
+
+def batch_leaf(batch: Batch, path: Path, root: str) -> np.ndarray:
+    """The same for each value of `batch`, stacked."""
+    return np.asarray([leaf(tree, path, root) for tree in batch] if path else batch)
 
 
 def stacked_leaf(tree: Tree, path: Path, root: str) -> np.ndarray:

@@ -155,13 +155,16 @@ def test_lags_earn_say_online_and_match_the_on_time_task():
 @pytest.mark.parametrize("seed", range(5))
 def test_live_and_replayed_rewards_follow_one_rule(seed):
     rng = np.random.default_rng(seed)
-    (predictions, rewards), ledger = rng.normal(size=(2, 9)), Ledger(rng.random())
-    live = np.array([ledger.pay(*step) for step in zip(predictions, rewards, strict=True)])
+    (predictions, rewards), say = rng.normal(size=(2, 9, 3)), rng.random(3)
+    ledger = Ledger(3)
+    for row in range(3):
+        ledger.restart(row, say[row])
+    live = np.array([ledger.pay(slice(None), *s) for s in zip(predictions, rewards, strict=True)])
     live[-1] += ledger.remainder
-    np.testing.assert_allclose(settle(predictions, rewards, ledger.say), live)
-    assert settle(predictions, rewards, ledger.say, spread=True).sum() == pytest.approx(
-        sum(rewards)
-    )
+    for row in range(3):
+        episode = predictions[:, row], rewards[:, row], say[row]
+        np.testing.assert_allclose(settle(*episode), live[:, row])
+        assert settle(*episode, spread=True).sum() == pytest.approx(rewards[:, row].sum())
 
 
 @pytest.mark.parametrize("is_noise", [False, True])

@@ -10,7 +10,7 @@ from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, State
 from rudder_gym.episodes import Episodes
 from rudder_gym.models.catalog import as_model
-from rudder_gym.models.trackers import Step, step_trackers
+from rudder_gym.models.trackers import ALL, Steps, TrackerPool
 
 # Far from the small seeds that people use for their training episodes.
 _TEST_SEED = 2_021_000
@@ -44,7 +44,9 @@ def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> floa
     rewards = np.stack([episode.rewards for episode in episodes], axis=1)
     can_succeed = action_values(env)[:, :, :, 0].max(axis=-1) > 0
 
-    trackers = [model.tracker() for _ in episodes]
+    trackers = TrackerPool(len(episodes))
+    for row in range(len(episodes)):
+        trackers.start(row, model.tracker())
     state = State(*(np.full(len(episodes), field) for field in rules.start))
     points, counted = np.zeros(len(episodes)), np.zeros(len(episodes))
     for t in range(rules.horizon):
@@ -52,20 +54,14 @@ def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> floa
         scored = np.flatnonzero(
             ~state.opened & (state.position != goal) & can_succeed[t, state.position, state.held]
         )
+        seen, unpaid = observations[t, scored], np.zeros(len(scored))
         left, right = (
-            np.array(
-                step_trackers(
-                    [trackers[i] for i in scored],
-                    [Step(observations[t, i], action) for i in scored],
-                    peek=True,
-                )
-            )
+            trackers.step(scored, Steps(seen, [action] * len(scored), unpaid), peek=True)
             for action in (LEFT, RIGHT)
         )
         points[scored] += (1 + np.sign(right - left) * np.sign(goal - state.position)[scored]) / 2
         counted[scored] += 1
-        steps = zip(observations[t], actions[t], rewards[t], observations[t + 1], strict=True)
-        step_trackers(trackers, [Step(*step) for step in steps])
+        trackers.step(ALL, Steps(observations[t], actions[t], rewards[t], observations[t + 1]))
         state = rules.infer(state, actions[t], observations[t + 1])
     if not counted.any():
         raise ValueError("no step can be scored: success is impossible in this environment")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from rudder_gym.models.base import Region, ReturnModel
 from rudder_gym.models.fit import Bound
 from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.timing import AT_THE_END, IN_LUMPS, ON_TIME, Timing, pieces
-from rudder_gym.models.trackers import BatchedTracker, Step, step_trackers
+from rudder_gym.models.trackers import Rows, Steps, TrackerPool
 from rudder_gym.models.weighing import Weighing
 
 _KINDS = {
@@ -45,9 +44,9 @@ class Blend:
         """Whether any reward is moved."""
         return bool(self.members or self.timing.lags)
 
-    def tracker(self) -> BlendTracker:
-        """Start following a new episode."""
-        return BlendTracker(self)
+    def trackers(self, count: int) -> BlendTrackers:
+        """Room to follow `count` episodes."""
+        return BlendTrackers(self, count)
 
     def predict(self, episode: Episode) -> np.ndarray:
         """What a tracker would return on each step, shape (T,)."""
@@ -115,49 +114,57 @@ class Blend:
         return self.bound(credit, np.arange(1, len(episode) + 1))
 
 
-class BlendTracker(BatchedTracker):
-    """Follows one episode with the trackers of a blend's parts.
+class BlendTrackers:
+    """Follows episodes with the trackers of a blend's parts.
 
     Told nothing of the end flags, it takes an episode to end where all that it was fitted on did.
     """
 
-    def __init__(self, fit: Blend) -> None:
-        self.fit: Blend = fit
-        self._paid, self._taken, self._taken_by_members = 0.0, 0, 0
-        self._members = [member.tracker() for member in fit.members.values()]
-        self._lags: Any = fit.timing.lags and fit.timing.lags.tracker()
+    def __init__(self, fit: Blend, count: int) -> None:
+        self._fit, self._rows = fit, np.arange(count)
+        self._paid, self._taken, self._taken_by_members = (np.zeros(count) for _ in range(3))
+        self._members = {name: TrackerPool(count) for name in fit.members}
+        self._lags = fit.timing.lags.trackers(count) if fit.timing.lags else None
 
-    def step_all(
-        self, trackers: Sequence[BlendTracker], steps: Sequence[Step], peek: bool
-    ) -> list[float]:
-        fit = self.fit
-        unpaid = [step._replace(reward=0.0) if step.reward else step for step in steps]
-        credits = lagged = [0.0] * len(steps)
-        for index, name in enumerate(fit.members):
-            own = step_trackers([tracker._members[index] for tracker in trackers], unpaid, peek)
-            weight = fit.weighing.weights[name]
-            credits = [credit + weight * more for credit, more in zip(credits, own, strict=True)]
-        if fit.timing.lags:
-            lagged = step_trackers([tracker._lags for tracker in trackers], unpaid, peek)
-        rows = zip(trackers, steps, credits, lagged, strict=True)
-        return [tracker._add(step, credit, lag, peek) for tracker, step, credit, lag in rows]
+    def restart(self, row: int) -> None:
+        self._paid[row] = self._taken[row] = 0
+        self._restart_members(row)
+        if self._lags:
+            self._lags.restart(row)
 
-    def _add(self, step: Step, credit: float, lagged: float, peek: bool) -> float:
-        """The prediction, from the members' `credit` and the `lagged` reward that is pending."""
-        fit, timing, paid = self.fit, self.fit.timing, self._paid + float(step.reward)
-        credit = fit.bound.clip(credit, self._taken_by_members + 1) + lagged
-        if not peek:
-            self._paid, self._taken = paid, self._taken + 1
-            self._taken_by_members += 1
-        if timing.kind == AT_THE_END and fit.members:
-            return credit
+    def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
+        timing, unpaid = self._fit.timing, self._unpaid(rows, steps, peek)
+        if timing.kind == AT_THE_END and self._members:
+            return unpaid
+        paid = self._paid[rows] + steps.rewards
         if peek:
-            return paid + credit
-        if timing.kind == IN_LUMPS and step.reward:
-            self._members = [member.tracker() for member in fit.members.values()]
-            credit = self._taken_by_members = 0
-        is_unknown = step.terminated is None and step.truncated is None
-        is_last = (
-            step.terminated or step.truncated or (is_unknown and self._taken == timing.horizon)
-        )
-        return paid if is_last else paid + credit
+            return paid + unpaid
+        self._paid[rows] = paid
+        self._taken[rows] += 1
+        if steps.terminated is None or steps.truncated is None:
+            is_settled = self._taken[rows] == timing.horizon
+        else:
+            is_settled = steps.terminated | steps.truncated
+        if timing.kind == IN_LUMPS:
+            is_settled |= (is_lump := steps.rewards != 0)
+            for row in self._rows[rows][is_lump].tolist():
+                self._restart_members(row)
+        return np.where(is_settled, paid, paid + unpaid)
+
+    def _unpaid(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
+        """The members' credit, and the lagged reward that is pending."""
+        credit, taken = np.zeros(len(steps.rewards)), self._taken_by_members[rows] + 1
+        steps = steps._replace(rewards=credit.copy())
+        for name, trackers in self._members.items():
+            credit += self._fit.weighing.weights[name] * trackers.step(rows, steps, peek)
+        credit = self._fit.bound(credit, taken)
+        if self._lags:
+            credit += self._lags.step(rows, steps, peek)
+        if not peek:
+            self._taken_by_members[rows] = taken
+        return credit
+
+    def _restart_members(self, row: int) -> None:
+        self._taken_by_members[row] = 0
+        for name, trackers in self._members.items():
+            trackers.start(row, self._fit.members[name].tracker())

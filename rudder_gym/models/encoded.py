@@ -20,7 +20,7 @@ from rudder_gym.models.base import Needs, ReturnModel, Tracker
 from rudder_gym.models.fit import Fit
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, in_chunks
 from rudder_gym.models.storage import FilePath, write_file
-from rudder_gym.models.trackers import RewardTracker
+from rudder_gym.models.trackers import BuiltInTracker
 
 Model = TypeVar("Model", bound="BuiltInModel")
 
@@ -132,7 +132,7 @@ class BuiltInModel(ReturnModel):
 
     def tracker(self) -> Tracker:
         """Start following a new episode. A later `fit` does not affect it."""
-        return self._fitted.tracker() if self._fitted else RewardTracker()
+        return BuiltInTracker(self._fitted.trackers) if self._fitted else BuiltInTracker()
 
     def predict(self, episode: Episode) -> np.ndarray:
         """The credit given up to and including each step, shape (T,), in reward units."""

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym import trees
 from rudder_gym.episodes import BadValue, Episode
 from rudder_gym.features import Encoder, FeatureFunction
 from rudder_gym.models.dynamics import Dynamics
 from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
-from rudder_gym.models.trackers import BatchedTracker, Step
+from rudder_gym.models.trackers import Rows, Steps
 
 HEADROOM = 3.0
 """Credit may reach this many times the largest return seen, since agents improve between fits."""
@@ -36,11 +37,6 @@ class Bound(NamedTuple):
         """Clip `predictions` (N,), made after `taken` (N,) steps."""
         limit = self.limit * np.maximum(taken / self.longest, 1)
         return np.minimum(np.maximum(predictions, -limit), limit)
-
-    def clip(self, prediction: float, taken: int) -> float:
-        """The same for one prediction, on which numpy is slow."""
-        limit = self.limit if taken <= self.longest else self.limit * (taken / self.longest)
-        return limit if prediction > limit else -limit if prediction < -limit else prediction
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +69,9 @@ class Fit:
             return self
         return replace(self, sample=sample_of(episodes))
 
-    def tracker(self) -> FitTracker:
-        """Start following a new episode."""
-        return FitTracker(self)
+    def trackers(self, count: int) -> FitTrackers:
+        """Room to follow `count` episodes."""
+        return FitTrackers(self, count)
 
     def encode(self, episode: Episode) -> EncodedEpisode:
         """`episode` as the predictor sees it."""
@@ -134,54 +130,50 @@ class Fit:
         return cls(encoders, predictor, bound, dynamics, saved_summary=state.get("summary", ()))
 
 
-class FitTracker(BatchedTracker):
-    """Follows one episode with one fit, which a later fit of the model does not change.
+class FitTrackers:
+    """Follows episodes with one fit, which a later fit of the model does not change.
 
     A step without its next observation is scored on a guess, and taken for good on the next call.
     """
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit: Fit = fit
-        self.state = fit.predictor.start()
-        self._taken = 0
+    def __init__(self, fit: Fit, count: int) -> None:
+        self._fit, self._start = fit, fit.predictor.start()
+        self._states = np.empty((count, len(self._start)))
+        self._taken = np.zeros(count)
         self._guessed: StepBatch | None = None
 
-    def step_all(
-        self, trackers: Sequence[FitTracker], steps: Sequence[Step], peek: bool
-    ) -> list[float]:
+    def restart(self, row: int) -> None:
+        self._states[row], self._taken[row], self._guessed = self._start, 0, None
+
+    def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
+        predictor, states, taken = self._fit.predictor, self._states[rows], self._taken[rows] + 1
+        is_guess = predictor.reads_next_observation and steps.next_observations is None
         try:
-            batch, guessed = self._encode(steps)
+            batch = self._encode(steps, is_guess)
         except BadValue as error:  # its step is a row of the batch
             name, row, *rest = error.args
-            ahead, index = divmod(row, len(steps))
-            raise BadValue(name, trackers[index]._taken + ahead, *rest) from None
-        states = np.array([tracker.state for tracker in trackers])
-        for row, tracker in enumerate(trackers):
-            if tracker._guessed is not None:
-                here = slice(row, row + 1)
-                shown = tracker._guessed._replace(next_observations=batch.observations[here])
-                states[here] = self.fit.predictor.advance(states[here], shown)[0]
-        after, predictions = self.fit.predictor.advance(states, batch)
-        clip, pairs = self.fit.bound.clip, zip(predictions.tolist(), trackers, strict=True)
-        bounded = [clip(prediction, tracker._taken + 1) for prediction, tracker in pairs]
-        for row, tracker in enumerate(() if peek else trackers):
-            tracker._taken += 1
-            tracker._guessed = batch.rows([row]) if guessed else None
-            tracker.state = states[row] if guessed else after[row]
+            ahead, index = divmod(row, len(taken))
+            raise BadValue(name, int(taken[index]) - 1 + ahead, *rest) from None
+        if self._guessed is not None:
+            shown = self._guessed._replace(next_observations=batch.observations)
+            states = predictor.advance(states, shown)[0]
+        after, predictions = predictor.advance(states, batch)
+        bounded = self._fit.bound(predictions, taken)
+        if not peek:
+            self._states[rows], self._guessed = (states, batch) if is_guess else (after, None)
+            self._taken[rows] = taken
         return bounded
 
-    def _encode(self, steps: Sequence[Step]) -> tuple[StepBatch, bool]:
-        """The batch, and whether its next observations are guesses."""
-        observations, actions, rewards, following, terminated, truncated = zip(*steps, strict=True)
-        (observe, act), count = self.fit.encoders, len(steps)
-        is_read = self.fit.predictor.reads_next_observation
-        guessed = is_read and type(None) in map(type, following)
-        seen = observe.of_steps(observations + (following if is_read and not guessed else ()))
-        now, then = seen[:count], seen[-count:]
-        chosen = (
-            act.of_steps(actions) if guessed or self.fit.predictor.reads_actions else now[:, :0]
-        )
-        if guessed and self.fit.dynamics:
-            then = self.fit.dynamics(now, chosen)
-        ends = np.array([terminated, truncated], bool)
-        return StepBatch(now, chosen, np.array(rewards, np.float64), then, *ends), guessed
+    def _encode(self, steps: Steps, is_guess: bool) -> StepBatch:
+        fit, count, seen = self._fit, len(steps.rewards), steps.observations
+        if fit.predictor.reads_next_observation and steps.next_observations is not None:
+            seen = trees.join(seen, steps.next_observations)
+        encoded = fit.encoders.observation.of_steps(seen)
+        now, then = encoded[:count], encoded[-count:]
+        reads_actions = is_guess or fit.predictor.reads_actions
+        chosen = fit.encoders.action.of_steps(steps.actions) if reads_actions else now[:, :0]
+        if is_guess and fit.dynamics:
+            then = fit.dynamics(now, chosen)
+        if steps.terminated is None or steps.truncated is None:
+            return StepBatch(now, chosen, steps.rewards, then, *np.zeros((2, count), bool))
+        return StepBatch(now, chosen, steps.rewards, then, steps.terminated, steps.truncated)

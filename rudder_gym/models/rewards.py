@@ -2,37 +2,49 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 
-def _mix(say: float, credit: Any, reward: Any) -> Any:
+def _mix(say: float | np.ndarray, credit: np.ndarray, reward: np.ndarray) -> np.ndarray:
     return say * credit + (1 - say) * reward
 
 
-def _require_finite(prediction: float, reward: float) -> None:
-    for name, value in (("reward", reward), ("model's prediction", prediction)):
-        if not math.isfinite(value):
+def _require_finite(predictions: np.ndarray, rewards: np.ndarray) -> None:
+    for name, values in (("reward", rewards), ("model's prediction", predictions)):
+        if not math.isfinite(value := values.sum()):
             raise ValueError(f"the {name} is {value}, which is not finite")
 
 
-@dataclass
 class Ledger:
-    """Pays a running episode, and keeps the `remainder` of the env's rewards that is unpaid."""
+    """Pays `count` running episodes, each of which has a row.
 
-    say: float
-    prediction: float = 0.0
-    remainder: float = 0.0
+    Attributes:
+        say: (count,) the model's share in each reward.
+        remainder: (count,) what is unpaid of the env's rewards.
+    """
 
-    def pay(self, prediction: float, reward: float) -> float:
-        """The reward to pay for a step on which the env paid `reward`."""
-        if not math.isfinite(prediction + reward):
-            _require_finite(prediction, reward)
-        paid = _mix(self.say, prediction - self.prediction, reward)
-        self.prediction = prediction
-        self.remainder += reward - paid
+    def __init__(self, count: int) -> None:
+        self.say, self.remainder, self._predictions = (np.zeros(count) for _ in range(3))
+
+    def restart(self, row: int, say: float) -> None:
+        """Start a new episode in `row`."""
+        self.say[row], self.remainder[row], self._predictions[row] = say, 0, 0
+
+    def due(
+        self, rows: np.ndarray | slice, predictions: np.ndarray, rewards: np.ndarray
+    ) -> np.ndarray:
+        """The rewards (B,) to pay for steps on which the envs paid `rewards`."""
+        _require_finite(predictions, rewards)
+        return _mix(self.say[rows], predictions - self._predictions[rows], rewards)
+
+    def pay(
+        self, rows: np.ndarray | slice, predictions: np.ndarray, rewards: np.ndarray
+    ) -> np.ndarray:
+        """What is `due`, which is noted as paid."""
+        paid = self.due(rows, predictions, rewards)
+        self._predictions[rows] = predictions
+        self.remainder[rows] += rewards - paid
         return paid
 
 
@@ -62,7 +74,7 @@ def settle(
         preserve_return: Add the remainder to the last step.
         spread: Share whatever is not the model's credit among all steps, which only hindsight can.
     """
-    _require_finite(predictions.sum(), rewards.sum())
+    _require_finite(predictions, rewards)
     credit = np.diff(predictions, prepend=0.0)
     paid = _mix(say, credit, rewards)
     if preserve_return:

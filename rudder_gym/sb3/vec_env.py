@@ -10,12 +10,14 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, 
 
 from rudder_gym import trees
 from rudder_gym.arguments import require_single_agent
+from rudder_gym.models.trackers import ALL, Steps
 from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
 from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
 from rudder_gym.shaping.shaper import (
     HER_REFUSAL,
+    Ending,
     RewardShaper,
-    Transition,
+    Transitions,
     final_observation,
     invalidating_on_failure,
 )
@@ -34,8 +36,8 @@ class VecShapingWrapper(StackControls, VecEnvWrapper):
         super().__init__(venv)
         self.shaper = shaper
         self._order = OrderCheck(self, changes_sums=monitor)
-        self._observations: list[trees.Tree] = []
-        self._actions: list[trees.Tree] = []
+        self._observations: trees.Batch = []
+        self._actions: trees.Batch = []
 
     def reset(self) -> Any:
         self._order.look_outside()
@@ -46,9 +48,9 @@ class VecShapingWrapper(StackControls, VecEnvWrapper):
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
-        if not self._observations:
+        if not len(self._observations):
             raise RuntimeError("call reset() before step()")
-        self._actions = list(map(trees.snapshot, actions))
+        self._actions = trees.unbatch(None, actions, self.num_envs)
         self.venv.step_async(actions)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
@@ -56,26 +58,24 @@ class VecShapingWrapper(StackControls, VecEnvWrapper):
             observations, rewards, dones, infos = self.venv.step_wait()
             previous = self._observations
             self._observations = trees.unbatch(self.observation_space, observations, self.num_envs)
-            transitions = []
-            steps = previous, self._actions, rewards.tolist(), self._observations, dones, infos
-            for index, (seen, action, reward, then, done, info) in enumerate(
-                zip(*steps, strict=True)
-            ):
-                truncated = terminated = False
-                if done:
-                    then = final_observation(info, "terminal_observation", seen)
-                    truncated = bool(info.get("TimeLimit.truncated"))
-                    terminated = not truncated
-                transitions.append(
-                    Transition(index, seen, action, reward, then, terminated, truncated, info)
-                )
-        paid = np.array(self.shaper.rewards(transitions), dtype=np.result_type(rewards, np.float32))
-        return (
-            observations,
-            paid,
-            dones,
-            [{**t.info, "original_reward": t.reward} for t in transitions],
-        )
+            transitions = self._transitions(previous, rewards, dones, infos)
+        paid = self.shaper.rewards(transitions).astype(np.result_type(rewards, np.float32))
+        originals = zip(infos, rewards.tolist(), strict=True)
+        return observations, paid, dones, [{**i, "original_reward": r} for i, r in originals]
+
+    def _transitions(
+        self, previous: trees.Batch, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[Any]
+    ) -> Transitions:
+        (terminated, truncated), endings, finals = np.zeros((2, self.num_envs), bool), [], {}
+        for index in np.flatnonzero(dones).tolist():
+            info = infos[index]
+            finals[index] = final_observation(info, "terminal_observation", previous[index])
+            truncated[index] = bool(info.get("TimeLimit.truncated"))
+            terminated[index] = not truncated[index]
+            endings.append(Ending(index, index, not truncated[index], info))
+        following, rewards = trees.replaced(self._observations, finals), rewards.astype(np.float64)
+        steps = Steps(previous, self._actions, rewards, following, terminated, truncated)
+        return Transitions(ALL, steps, endings)
 
     def env_method(self, method_name: str, *arguments: Any, **options: Any) -> list[Any]:
         if method_name == "compute_reward":
@@ -106,7 +106,7 @@ class VecRedistribution(RedistributionMixin, VecShapingWrapper):
     """
 
     def __init__(self, venv: VecEnv, model: Any = "auto", **options: Any) -> None:
-        shaper = Redistribution(*_spaces(venv), model, **options)
+        shaper = Redistribution(*_spaces(venv), venv.num_envs, model, **options)
         VecShapingWrapper.__init__(self, venv, shaper, monitor=not shaper.preserve_return)
 
 
@@ -116,7 +116,7 @@ class VecBeliefShaping(BeliefMixin, VecShapingWrapper):
     def __init__(
         self, venv: VecEnv, beliefs: Sequence[Belief] = (), *, monitor: bool = True, **options: Any
     ) -> None:
-        shaper = BeliefRule.for_env(*_spaces(venv), beliefs, **options)
+        shaper = BeliefRule.for_env(*_spaces(venv), beliefs, num_envs=venv.num_envs, **options)
         VecShapingWrapper.__init__(self, venv, shaper, monitor)
 
 

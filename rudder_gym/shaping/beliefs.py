@@ -16,7 +16,7 @@ from rudder_gym.arguments import require_choice, require_function
 from rudder_gym.models.storage import FilePath, read_file, write_file
 from rudder_gym.shaping.redistribution import Redistribution
 from rudder_gym.shaping.returns import RecentReturns
-from rudder_gym.shaping.shaper import LearningMixin, Transition
+from rudder_gym.shaping.shaper import LearningMixin, Transitions
 from rudder_gym.trees import Tree
 
 PSEUDO_COUNT = 3000.0
@@ -118,10 +118,12 @@ class BeliefRule:
         *,
         model: Any = None,
         pseudo_count: float | None = None,
+        num_envs: int = 1,
         **options: Any,
     ) -> BeliefRule:
         """The shaper of a wrapper, whose rewards are numbers. `BeliefShaping` has the arguments."""
         shaper = cls(beliefs or (), **options)
+        shaper._returns = RecentReturns(num_envs)
         for name, belief in shaper._beliefs.items():
             if any(map(np.ndim, belief.fixed_means)):
                 raise ValueError(
@@ -133,7 +135,9 @@ class BeliefRule:
             return shaper
         shaper._model_pseudo_count = PSEUDO_COUNT if pseudo_count is None else pseudo_count
         _check_pseudo_count(shaper._model_pseudo_count, "the model's ")
-        shaper._credit = Redistribution(observation_space, action_space, model, learn=False)
+        shaper._credit = Redistribution(
+            observation_space, action_space, num_envs, model, learn=False
+        )
         if shaper._credit.model.episodes_fitted == 0:
             raise ValueError("the model knows nothing yet: only a fitted one can be a prior")
         return shaper
@@ -202,23 +206,23 @@ class BeliefRule:
         """The true returns, and the counts."""
         return self._returns.stats() | {"counts": self.counts}
 
-    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
+    def rewards(self, transitions: Transitions) -> np.ndarray:
         """Shape and count each transition in turn. If one fails, none is counted."""
         self._returns.add(transitions)
-        credits = self._credit.rewards(transitions) if self._credit else [None] * len(transitions)
-        paid = []
+        credits = self._credit.rewards(transitions) if self._credit else None
+        lost = {ending.position for ending in transitions.endings if ending.is_lost}
+        paid = transitions.steps.rewards.copy()
         pending: Counter[_Key] = Counter()
-        for step, credit in zip(transitions, credits, strict=True):
-            if step.is_lost:
-                paid.append(step.reward)
+        for position, (seen, action, reward, following) in enumerate(transitions.steps.each()):
+            if position in lost:
                 continue
-            seen = step.observation, step.action, step.next_observation
-            shaped, matched = self._shape(seen, step.reward, credit, pending)
+            credit = None if credits is None else credits[position]
+            shaped, matched = self._shape((seen, action, following), reward, credit, pending)
             if np.ndim(shaped):
                 raise ValueError("a belief gave a vector mean, but an env's reward is a number")
             if self.learn:
                 pending.update(matched)
-            paid.append(float(shaped))
+            paid[position] = shaped
         self._counts.update(pending)
         return paid
 

@@ -6,8 +6,8 @@ import math
 import multiprocessing
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -15,16 +15,16 @@ import numpy as np
 
 from rudder_gym.arguments import as_seed
 from rudder_gym.episodes import Episode
-from rudder_gym.models.base import ReturnModel, Tracker
+from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import as_model
 from rudder_gym.models.memory import Recording
 from rudder_gym.models.rewards import Ledger, settle
 from rudder_gym.models.storage import FilePath
-from rudder_gym.models.trackers import RewardTracker, Step, step_trackers
+from rudder_gym.models.trackers import BuiltInTracker, Steps, TrackerPool
 from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
 from rudder_gym.shaping.returns import RecentReturns
-from rudder_gym.shaping.shaper import LearningMixin, Transition
+from rudder_gym.shaping.shaper import Ending, LearningMixin, Transitions
 from rudder_gym.trees import Tree
 
 _OTHER_SCALE = 10.0
@@ -32,15 +32,12 @@ _OTHER_SCALE = 10.0
 
 
 @dataclass
-class _Running:
-    """An episode under way, with the model version that scores it."""
+class _Recorded:
+    """An episode under way that will be learned from, with the model version that scores it."""
 
     model: ReturnModel | None
-    tracker: Tracker
-    ledger: Ledger
-    record: Recording | None  # None if it is not to be learned from
+    recording: Recording
     predictions: list[float] = field(default_factory=list)
-    steps: int = 0
 
 
 class Redistribution:
@@ -56,6 +53,7 @@ class Redistribution:
         self,
         observation_space: gym.Space,
         action_space: gym.Space,
+        num_envs: int,
         model: Any = "auto",
         *,
         learn: bool = True,
@@ -76,9 +74,12 @@ class Redistribution:
         # A user's model does not tell whether it was fitted: only a frozen one is taken to be.
         self._assume_fitted = not learn
         self._expected_range = getattr(given, "return_range", None)
-        self.returns = RecentReturns()
+        self.returns = RecentReturns(num_envs)
         self.listener: Callable[[int, Episode, np.ndarray], None] | None = None
-        self._running: dict[int, _Running] = {}
+        self._envs, self._taken = np.arange(num_envs), np.zeros(num_envs, int)
+        self._trackers, self._ledger = TrackerPool(num_envs), Ledger(num_envs)
+        self._unstarted = set(range(num_envs))  # an episode gets its model on its first step
+        self._recorded: dict[int, _Recorded] = {}
         self._checked_process = False
 
     @property
@@ -100,12 +101,14 @@ class Redistribution:
     def begin(self, env_index: int) -> None:
         """Forget the episode of environment `env_index`, if it was not finished."""
         self.returns.begin(env_index)
-        self._running.pop(env_index, None)
+        self._forget(env_index)
 
     def invalidate(self, env_index: int) -> None:
         """Do not learn from the running episode of environment `env_index`."""
         self.returns.invalidate(env_index)
-        self._running.setdefault(env_index, _passing_through(0.0)).record = None
+        if env_index in self._unstarted:
+            self._follow(env_index, None)
+        self._recorded.pop(env_index, None)
 
     def stats(self) -> dict[str, Any]:
         """The true returns, and how the model is doing."""
@@ -126,103 +129,119 @@ class Redistribution:
             "guided": self.learner.guide is not None,
         }
 
-    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
-        """The reward to pay for each transition.
+    def rewards(self, transitions: Transitions) -> np.ndarray:
+        """The rewards (B,) to pay.
 
         If this raises, nothing was paid, and the episodes that go on settle it on their last step.
         Episodes that could not be scored pass rewards through, and are not learned from.
         """
-        running, is_scored = self._running, False
-        begun = [running.get(step.env_index) for step in transitions]
-        unpaid = [episode.ledger.remainder if episode else 0.0 for episode in begun]
-        ended = [step for step in transitions if step.terminated or step.truncated]
+        envs, rewards, is_scored = transitions.envs, transitions.steps.rewards, False
+        unpaid = self._ledger.remainder.copy()
         try:
             totals = self.returns.add(transitions)
-            episodes = [
-                episode or self._start(step.env_index)
-                for episode, step in zip(begun, transitions, strict=True)
-            ]
-            paid = self._score(episodes, transitions)
+            if self._unstarted:
+                for env_index in sorted(self._unstarted.intersection(self._envs[envs].tolist())):
+                    self._start(env_index)
+            paid = self._score(transitions)
             is_scored = True
             for total in totals:
                 self._check_scale(total)
-            if ended:
-                self._learn_from([(running[step.env_index], step) for step in ended])
+            if transitions.endings and self.learn:
+                self._learn_from(transitions)
             return paid
         except BaseException:
-            for step, remainder in zip(transitions, unpaid, strict=True):
-                remainder += step.reward if math.isfinite(step.reward) else 0.0
-                if is_scored:
-                    running[step.env_index].ledger.remainder = remainder
-                else:
-                    running[step.env_index] = _passing_through(remainder)
+            for env_index in () if is_scored else self._envs[envs].tolist():
+                self._follow(env_index, None)
+                self._recorded.pop(env_index, None)
+            self._ledger.remainder[envs] = unpaid[envs] + np.where(np.isfinite(rewards), rewards, 0)
             raise
         finally:
-            for step in ended:
-                running.pop(step.env_index, None)
+            for ending in transitions.endings:
+                self._forget(ending.env_index)
 
     def peek(self, env_index: int, observation: Tree, action: Tree, reward: float) -> float:
         """What a step that does not end the episode would be paid. Nothing advances."""
-        running = self._running.get(env_index) or self._start(env_index)
-        return replace(running.ledger).pay(running.tracker.peek(observation, action), reward)
+        if env_index in self._unstarted:
+            self._start(env_index)
+        env = np.array([env_index])
+        prediction = self._trackers.step(env, Steps.one(observation, action), peek=True)
+        return self._ledger.due(env, prediction, np.array([reward])).item()
 
-    def _start(self, env_index: int) -> _Running:
+    def _start(self, env_index: int) -> None:
         if self.learn and not self._checked_process:
             self._checked_process = True
             _warn_in_subprocess()
-        record = Recording(self.learner.memory) if self.learn else None
-        model = self.model
-        if self.has_fitted_model and model.has_credit:
-            self._running[env_index] = _Running(model, model.tracker(), Ledger(model.say), record)
-        else:
-            self._running[env_index] = _Running(None, RewardTracker(), Ledger(0.0), record)
-        return self._running[env_index]
+        model = self.model if self.has_fitted_model and self.model.has_credit else None
+        self._follow(env_index, model)
+        if self.learn:
+            self._recorded[env_index] = _Recorded(model, Recording(self.learner.memory))
 
-    def _score(self, episodes: list[_Running], transitions: Sequence[Transition]) -> list[float]:
-        for running, step in zip(episodes, transitions, strict=True):
-            if not math.isfinite(step.reward):
-                raise ValueError(
-                    f"the reward is {step.reward} at step {running.steps} of env {step.env_index}, "
-                    "which is not finite"
-                )
-        predictions = step_trackers(
-            [episode.tracker for episode in episodes], [Step._make(t[1:-1]) for t in transitions]
-        )
-        return list(map(self._pay, episodes, transitions, predictions))
+    def _follow(self, env_index: int, model: ReturnModel | None) -> None:
+        """Score the rest of an episode with `model`, or without one pass its rewards through."""
+        self._trackers.start(env_index, BuiltInTracker() if model is None else model.tracker())
+        self._ledger.restart(env_index, 0.0 if model is None else model.say)
+        self._unstarted.discard(env_index)
 
-    def _pay(self, running: _Running, step: Transition, prediction: float) -> float:
-        paid = running.ledger.pay(prediction, step.reward)
-        running.steps += 1
-        if running.record is not None and running.steps > MAX_STEPS:
-            warnings.warn(f"an episode past {MAX_STEPS:,} steps is not learned from", stacklevel=2)
-            running.record = None
-        if running.record is not None:
-            running.record.add(step.observation, step.action, step.reward)
-            running.predictions.append(prediction)
-        if (step.terminated or step.truncated) and self.preserve_return:
-            return paid + running.ledger.remainder
+    def _forget(self, env_index: int) -> None:
+        self._unstarted.add(env_index)
+        self._recorded.pop(env_index, None)
+        self._ledger.remainder[env_index] = self._taken[env_index] = 0
+
+    def _score(self, transitions: Transitions) -> np.ndarray:
+        envs, steps, endings = transitions
+        if not (is_finite := np.isfinite(steps.rewards)).all():
+            reward, env_index = steps.rewards[~is_finite][0], self._envs[envs][~is_finite][0]
+            raise ValueError(
+                f"the reward is {reward} at step {self._taken[env_index]} of env {env_index}, "
+                "which is not finite"
+            )
+        predictions = self._trackers.step(envs, steps)
+        paid = self._ledger.pay(envs, predictions, steps.rewards)
+        self._taken[envs] += 1
+        if self._recorded:
+            self._record(transitions, predictions)
+        for ending in endings if self.preserve_return else ():
+            paid[ending.position] += self._ledger.remainder[ending.env_index]
         return paid
 
-    def _learn_from(self, finished: list[tuple[_Running, Transition]]) -> None:
+    def _record(self, transitions: Transitions, predictions: np.ndarray) -> None:
+        envs, steps, _ = transitions
+        parts = self._envs[envs].tolist(), *steps[:2], steps.rewards.tolist(), predictions.tolist()
+        for env_index, observation, action, reward, prediction in zip(*parts, strict=True):
+            if (recorded := self._recorded.get(env_index)) is None:
+                continue
+            if len(recorded.predictions) < MAX_STEPS:
+                recorded.recording.add(observation, action, reward)
+                recorded.predictions.append(prediction)
+            else:
+                del self._recorded[env_index]
+                warnings.warn(
+                    f"an episode past {MAX_STEPS:,} steps is not learned from", stacklevel=2
+                )
+
+    def _learn_from(self, transitions: Transitions) -> None:
         seen, refusals = self.learner.episodes_seen, []
-        for running, last in finished:
-            if self.learn and running.record and not last.is_lost:
+        for ending in transitions.endings:
+            if ending.env_index in self._recorded and not ending.is_lost:
                 try:
-                    self._remember(running, running.record, last)
+                    self._remember(ending, transitions.steps)
                 except ValueError as error:  # the other envs' episodes are still good
-                    refusals.append(f"the episode that env {last.env_index} has ended: {error}")
+                    refusals.append(f"the episode that env {ending.env_index} has ended: {error}")
         if self.learner.episodes_seen > seen:
             self.learner.update(revisable=self.listener is not None)
         if refusals:
             raise ValueError(refusals[0])
 
-    def _remember(self, running: _Running, record: Recording, last: Transition) -> None:
-        episode = record.finish(last.next_observation, not last.terminated, self.learner.spaces[1])
-        predictions = np.array(running.predictions)
-        self.learner.remember(episode, running.model, predictions)
+    def _remember(self, ending: Ending, steps: Steps) -> None:
+        position, env_index, terminated, _ = ending
+        recorded, last = self._recorded[env_index], steps.following[position]
+        episode = recorded.recording.finish(last, not terminated, self.learner.spaces[1])
+        predictions = np.array(recorded.predictions)
+        self.learner.remember(episode, recorded.model, predictions)
         if self.listener:
-            paid = settle(predictions, episode.rewards, running.ledger.say, self.preserve_return)
-            self.listener(last.env_index, episode, paid)
+            say = self._ledger.say[env_index]
+            paid = settle(predictions, episode.rewards, say, self.preserve_return)
+            self.listener(env_index, episode, paid)
 
     def _check_scale(self, total: float) -> None:
         if self._expected_range is None or self.learner.fits:
@@ -252,10 +271,6 @@ class RedistributionMixin(LearningMixin):
     def load_learner(self, path: FilePath) -> None:
         """Resume from `save_learner`'s file. Running episodes finish with their old model."""
         self.shaper.learner.load(path)
-
-
-def _passing_through(remainder: float) -> _Running:
-    return _Running(None, RewardTracker(), Ledger(0.0, remainder=remainder), None)
 
 
 def _warn_in_subprocess() -> None:

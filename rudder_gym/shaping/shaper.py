@@ -1,11 +1,14 @@
 """What the wrappers need of a reward shaper, whatever their env API."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from rudder_gym.episodes import ended_in_error
+from rudder_gym.models.trackers import Rows, Steps
 from rudder_gym.trees import Tree, snapshot
 
 HER_REFUSAL = (
@@ -14,27 +17,26 @@ HER_REFUSAL = (
 )
 
 
-class Transition(NamedTuple):
-    """One real step of the environment numbered `env_index`. A shaper may keep its trees."""
+class Ending(NamedTuple):
+    """The step at `position` ended the episode of the environment numbered `env_index`."""
 
+    position: int
     env_index: int
-    observation: Tree
-    action: Tree
-    reward: float
-    next_observation: Tree
     terminated: bool
-    truncated: bool
     info: Mapping[str, Any]
-
-    @property
-    def ended(self) -> bool:
-        """Whether this is an episode's last step."""
-        return bool(self.terminated or self.truncated)
 
     @property
     def is_lost(self) -> bool:
         """Whether a fault of the env ended the episode, so that the next observation is noise."""
-        return self.ended and ended_in_error(self.info)
+        return ended_in_error(self.info)
+
+
+class Transitions(NamedTuple):
+    """One real step of each of the environments `envs`. A shaper may keep the steps' trees."""
+
+    envs: Rows
+    steps: Steps
+    endings: list[Ending]
 
 
 class RewardShaper(Protocol):
@@ -46,8 +48,8 @@ class RewardShaper(Protocol):
     def invalidate(self, env_index: int) -> None:
         """Note that this env may have taken a step that was not passed to `rewards`."""
 
-    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
-        """The reward to pay for each transition; there is at most one for each env_index.
+    def rewards(self, transitions: Transitions) -> np.ndarray:
+        """The rewards (B,) to pay.
 
         If it raises, the shaper is still ready for the steps that follow these.
         """

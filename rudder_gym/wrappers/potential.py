@@ -1,16 +1,17 @@
 """Potential-based shaping (Ng, Harada and Russell, 1999), the usual baseline."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from rudder_gym.arguments import require_function
 from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.shaping.returns import RecentReturns
-from rudder_gym.shaping.shaper import Transition
+from rudder_gym.shaping.shaper import Transitions
 from rudder_gym.trees import Tree
 from rudder_gym.wrappers.single import ShapingWrapper
 
@@ -30,14 +31,11 @@ class _PotentialShaper:
     def stats(self) -> dict[str, Any]:
         return self.returns.stats()
 
-    def rewards(self, transitions: Sequence[Transition]) -> list[float]:
+    def rewards(self, transitions: Transitions) -> np.ndarray:
         self.returns.add(transitions)
-        return [
-            t.reward
-            + (0 if t.terminated else self.gamma * self._at(t.next_observation))
-            - self._at(t.observation)
-            for t in transitions
-        ]
+        ((observation, _, reward, following),) = transitions.steps.each()
+        to_come = 0 if transitions.steps.terminated else self.gamma * self._at(following)
+        return np.array([reward + to_come - self._at(observation)])
 
     def _at(self, observation: Tree) -> float:
         if not math.isfinite(value := float(self.potential(observation))):

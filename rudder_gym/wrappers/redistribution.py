@@ -54,7 +54,7 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
             demonstrations=demonstrations,
         )
         env = from_gym(env)
-        shaper = Redistribution(env.observation_space, env.action_space, **options)
+        shaper = Redistribution(env.observation_space, env.action_space, 1, **options)
         ShapingWrapper.__init__(self, env, shaper, monitor=not preserve_return)
 
 

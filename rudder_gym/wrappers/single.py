@@ -5,7 +5,14 @@ from typing import Any, NoReturn
 import gymnasium as gym
 
 from rudder_gym import trees
-from rudder_gym.shaping.shaper import HER_REFUSAL, RewardShaper, Transition, invalidating_on_failure
+from rudder_gym.models.trackers import ALL, Steps
+from rudder_gym.shaping.shaper import (
+    HER_REFUSAL,
+    Ending,
+    RewardShaper,
+    Transitions,
+    invalidating_on_failure,
+)
 from rudder_gym.wrappers.base import StepResult, Wrapper
 from rudder_gym.wrappers.order import OrderCheck
 from rudder_gym.wrappers.stack import is_a, layers
@@ -50,10 +57,16 @@ class ShapingWrapper(Wrapper):
         with invalidating_on_failure(self.shaper, 1):
             observation, reward, terminated, truncated, info = self.env.step(action)
             previous, self._observation = self._observation, trees.snapshot(observation)
-            transition = Transition(
-                0, previous, chosen, float(reward), self._observation, terminated, truncated, info
+            step = Steps.one(
+                previous,
+                chosen,
+                float(reward),
+                self._observation,
+                bool(terminated),
+                bool(truncated),
             )
-        (paid,) = self.shaper.rewards([transition])
+        endings = [Ending(0, 0, terminated, info)] if terminated or truncated else []
+        paid = self.shaper.rewards(Transitions(ALL, step, endings)).item()
         info = {**info, "original_reward": reward}
         if self._has_own_monitor and self._order.records_infos:
             info.pop("episode", None)

@@ -10,11 +10,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from rudder_gym import trees
 from rudder_gym.arguments import require_single_agent
+from rudder_gym.models.trackers import ALL, Steps
 from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
 from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
 from rudder_gym.shaping.shaper import (
+    Ending,
     RewardShaper,
-    Transition,
+    Transitions,
     final_observation,
     invalidating_on_failure,
 )
@@ -32,7 +34,7 @@ class VectorShapingWrapper(StackControls, VectorWrapper):
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._order = OrderCheck(self, changes_sums)
-        self._observations: list[trees.Tree] = []
+        self._observations: trees.Batch = []
         self._resetting = np.zeros(self.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
@@ -41,7 +43,7 @@ class VectorShapingWrapper(StackControls, VectorWrapper):
         observations, infos = self.env.reset(seed=seed, options=options)
         previous, self._observations = self._observations, self._each(observations)
         # Other vector envs may ignore the mask, which shows in the observations.
-        if previous and not isinstance(self.env.unwrapped, GYMNASIUM_POOLS):
+        if len(previous) and not isinstance(self.env.unwrapped, GYMNASIUM_POOLS):
             kept = np.flatnonzero(~is_reset)
             is_reset |= not all(data_equivalence(previous[i], self._observations[i]) for i in kept)
         for env_index in np.flatnonzero(is_reset).tolist():
@@ -50,30 +52,31 @@ class VectorShapingWrapper(StackControls, VectorWrapper):
         return observations, _with_original(infos, np.zeros(self.num_envs), is_reset)
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, Any, Any, Any]:
-        if not self._observations:
+        if not len(self._observations):
             raise gym.error.ResetNeeded("call reset() before step()")
         chosen = trees.unbatch(self.single_action_space, actions, self.num_envs)
         with invalidating_on_failure(self.shaper, self.num_envs):
             observations, rewards, terminated, truncated, infos = self.env.step(actions)
             previous, self._observations = self._observations, self._each(observations)
-            ended, real = np.logical_or(terminated, truncated), ~self._resetting
-            self._resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
-            transitions = []
-            for env_index in np.flatnonzero(real).tolist():
-                following, info = self._observations[env_index], {}
-                if ended[env_index]:
-                    info = _info_of(infos, env_index)
-                if ended[env_index] and self._mode == AutoresetMode.SAME_STEP:
-                    following = final_observation(info, "final_obs", previous[env_index])
+            real = ~self._resetting
+            terminal, cut = np.array([terminated, truncated], bool)
+            self._resetting = (terminal | cut) & (self._mode == AutoresetMode.NEXT_STEP)
+            envs, endings, finals = np.flatnonzero(real), [], {}
+            for position in np.flatnonzero((terminal | cut)[envs]).tolist():
+                env_index = int(envs[position])
+                info = _info_of(infos, env_index)
+                if self._mode == AutoresetMode.SAME_STEP:
+                    finals[env_index] = final_observation(info, "final_obs", previous[env_index])
                     info = info.get("final_info", {})
-                step = previous[env_index], chosen[env_index], float(rewards[env_index]), following
-                flags = bool(terminated[env_index]), bool(truncated[env_index])
-                transitions.append(Transition(env_index, *step, *flags, info))
+                endings.append(Ending(position, env_index, terminal[env_index], info))
+            following = trees.replaced(self._observations, finals)
+            steps = Steps(previous, chosen, np.array(rewards, np.float64), following, terminal, cut)
+            rows, steps = (ALL, steps) if real.all() else (envs, steps.take(envs))
         paid = np.array(rewards, dtype=np.result_type(rewards, np.float32))
-        paid[real] = self.shaper.rewards(transitions)
+        paid[real] = self.shaper.rewards(Transitions(rows, steps, endings))
         return observations, paid, terminated, truncated, _with_original(infos, rewards, real)
 
-    def _each(self, observations: Any) -> list[trees.Tree]:
+    def _each(self, observations: Any) -> trees.Batch:
         return trees.unbatch(self.single_observation_space, observations, self.num_envs)
 
 
@@ -81,7 +84,7 @@ class VectorRedistribution(RedistributionMixin, VectorShapingWrapper):
     """`RewardRedistribution` for a Gymnasium vector env, with the same options and one learner."""
 
     def __init__(self, env: VectorEnv, model: Any = "auto", **options: Any) -> None:
-        shaper = Redistribution(*_spaces(env), model, **options)
+        shaper = Redistribution(*_spaces(env), env.num_envs, model, **options)
         VectorShapingWrapper.__init__(self, env, shaper, changes_sums=not shaper.preserve_return)
 
 
@@ -89,7 +92,7 @@ class VectorBeliefShaping(BeliefMixin, VectorShapingWrapper):
     """`BeliefShaping` for a Gymnasium vector env, with one set of counts and no `monitor`."""
 
     def __init__(self, env: VectorEnv, beliefs: Sequence[Belief] = (), **options: Any) -> None:
-        shaper = BeliefRule.for_env(*_spaces(env), beliefs, **options)
+        shaper = BeliefRule.for_env(*_spaces(env), beliefs, num_envs=env.num_envs, **options)
         VectorShapingWrapper.__init__(self, env, shaper, changes_sums=True)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,8 +20,8 @@ from rudder_gym.models.picture.events import Event
 from rudder_gym.models.picture.palette import Palette
 from rudder_gym.models.picture.search import EventTerm
 from rudder_gym.models.sparse.model import Formula, SparsePredictor
-from rudder_gym.models.trackers import BatchedTracker, Step
-from rudder_gym.trees import Path, Tree
+from rudder_gym.models.trackers import Rows, Steps
+from rudder_gym.trees import Batch, Path
 
 
 class Screen(NamedTuple):
@@ -82,9 +82,9 @@ class PictureFit:
         assert isinstance(self.rest.predictor, SparsePredictor)
         return self.rest.predictor.formula
 
-    def tracker(self) -> PictureTracker:
-        """Start following a new episode."""
-        return PictureTracker(self)
+    def trackers(self, count: int) -> PictureTrackers:
+        """Room to follow `count` episodes."""
+        return PictureTrackers(self, count)
 
     def predict(self, episode: Episode) -> np.ndarray:
         """What a tracker would return on each step, shape (T,)."""
@@ -103,15 +103,14 @@ class PictureFit:
         rest = self.rest.predict(episode) if len(self.formula.terms) else 0
         return self.rest.bound(np.cumsum(paid) + rest, np.arange(1, len(episode) + 1))
 
-    def paid(
-        self, before: Sequence[Tree], actions: Sequence[Tree], after: Sequence[Tree]
-    ) -> np.ndarray:
-        """What the events pay on B steps, which are given as lists."""
+    def paid(self, before: Batch, actions: Batch, after: Batch) -> np.ndarray:
+        """What the events pay on B steps."""
         paid, readings = np.zeros(len(actions)), np.zeros((len(actions), 0))
         if any(term.action >= 0 for term in self.terms):
             readings = self.formula.features.action(self.rest.encoders.action.of_steps(actions))
+        both = trees.join(before, after)
         for screen, terms in self._by_screen.items():
-            seen = np.array([trees.leaf(o, screen.path, "observation") for o in (*before, *after)])
+            seen = trees.batch_leaf(both, screen.path, "observation")
             colours = screen.palette.colours(pictures.as_planes(screen.fitting(seen)))
             colours = colours.reshape(len(colours), 2, len(actions), *colours.shape[2:])
             paid += sum(w * term.values(e.counts(colours), readings) for term, e, w in terms)
@@ -173,33 +172,28 @@ class PictureFit:
         return found
 
 
-class PictureTracker(BatchedTracker):
-    """Follows one episode. Until a step's next picture is known, it is taken to stay the same."""
+class PictureTrackers:
+    """Follows episodes. Until a step's next picture is known, it is taken to stay the same."""
 
-    def __init__(self, fit: PictureFit) -> None:
-        self.fit: PictureFit = fit
-        self._rest = fit.rest.tracker()
-        self._total, self._taken = 0.0, 0
-        self._guessed: Step | None = None
+    def __init__(self, fit: PictureFit, count: int) -> None:
+        self._fit, self._rest = fit, fit.rest.trackers(count)
+        self._totals, self._taken = np.zeros(count), np.zeros(count)
+        self._guessed: tuple[Batch, Batch] | None = None
 
-    def step_all(
-        self, trackers: Sequence[PictureTracker], steps: Sequence[Step], peek: bool
-    ) -> list[float]:
-        totals = np.array([tracker._total for tracker in trackers])
-        for row, (tracker, step) in enumerate(zip(trackers, steps, strict=True)):
-            if (last := tracker._guessed) is not None:
-                shown = self.fit.paid([last.observation], [last.action], [step.observation])
-                totals[row] += shown[0]
-        after = [s.observation if s.next_observation is None else s.next_observation for s in steps]
-        paid = self.fit.paid([s.observation for s in steps], [s.action for s in steps], after)
-        predictions = totals + paid
-        if len(self.fit.formula.terms):
-            predictions += self._rest.step_all([tracker._rest for tracker in trackers], steps, peek)
-        taken = np.array([tracker._taken + 1 for tracker in trackers])
-        for row, (tracker, step) in enumerate(() if peek else zip(trackers, steps, strict=True)):
-            tracker._total, tracker._taken, tracker._guessed = totals[row], taken[row], None
-            if step.next_observation is None:
-                tracker._guessed = Step(*trees.snapshot(step[:2]))
-            else:
-                tracker._total += paid[row]
-        return self.fit.rest.bound(predictions, taken).tolist()
+    def restart(self, row: int) -> None:
+        self._totals[row], self._taken[row], self._guessed = 0, 0, None
+        self._rest.restart(row)
+
+    def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
+        fit, before, taken = self._fit, self._totals[rows], self._taken[rows] + 1
+        seen, actions, following = steps.observations, steps.actions, steps.next_observations
+        if self._guessed is not None:
+            before = before + fit.paid(*self._guessed, seen)
+        totals = before + fit.paid(seen, actions, seen if following is None else following)
+        rest = self._rest.step(rows, steps, peek) if len(fit.formula.terms) else 0
+        if not peek:
+            self._totals[rows] = before if following is None else totals
+            self._taken[rows], self._guessed = taken, None
+            if following is None:
+                self._guessed = list(map(trees.snapshot, seen)), list(map(trees.snapshot, actions))
+        return fit.rest.bound(totals + rest, taken)
