@@ -200,14 +200,14 @@ class Encoder:
     def _raw_runs(self, stacked: Sequence[Tree]) -> Iterator[tuple[np.ndarray, list[int]]]:
         """`_raw` of a few episodes at a time, and the rows at which they start and end."""
         lengths = list(map(trees.length, stacked))
-        width = max(self.width, sum(math.prod(entry.shape) for entry in self.entries))
-        is_cut = np.diff(np.cumsum(lengths) * width // _JOINED_NUMBERS) > 0
-        cuts = np.flatnonzero(is_cut | bool(self.function)) + 1
-        for start, stop in pairwise([0, *cuts, len(stacked)]):
-            if stop - start > 1 and (joined := self._raw_joined(stacked[start:stop])) is not None:
-                yield joined, [0, *accumulate(lengths[start:stop])]
+        width = max(1, self.width, sum(math.prod(entry.shape) for entry in self.entries))
+        # A feature function is called step by step, so joining gains nothing.
+        most = 1 if self.function else _JOINED_NUMBERS
+        for run in trees.runs([length * width for length in lengths], most):
+            if len(stacked[run]) > 1 and (joined := self._raw_joined(stacked[run])) is not None:
+                yield joined, [0, *accumulate(lengths[run])]
             else:
-                yield from ((own, [0, len(own)]) for own in map(self._raw, stacked[start:stop]))
+                yield from ((own, [0, len(own)]) for own in map(self._raw, stacked[run]))
 
     def _raw_joined(self, stacked: Sequence[Tree]) -> np.ndarray | None:
         """None if they must be read one by one, if only to name the one that is at fault."""

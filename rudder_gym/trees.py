@@ -1,6 +1,7 @@
 """Nested observations and actions: dicts and tuples with arrays at the leaves."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,12 @@ def at(tree: Tree, index: Any) -> Tree:
 def length(stacked: Tree) -> int:
     """How many values a stacked tree holds."""
     return len(next(leaves(stacked))[1])
+
+
+def runs(sizes: Sequence[int], most: int) -> list[slice]:
+    """Slices that cut a sequence of things of these `sizes` into runs of about `most`."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
+    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sizes)])]
 
 
 def snapshot(tree: Tree) -> Tree:

@@ -75,7 +75,7 @@ class Fit:
 
     def encode(self, episode: Episode) -> EncodedEpisode:
         """`episode` as the predictor sees it."""
-        return EncodedEpisode.of(episode, *self.encoders)
+        return self.encoders.encode([episode])[0]
 
     def predict(self, episode: Episode) -> np.ndarray:
         """What a tracker would return on each step, shape (T,)."""

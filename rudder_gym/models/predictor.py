@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from rudder_gym import trees
 from rudder_gym.episodes import Episode
 from rudder_gym.features import Encoder
 
@@ -67,12 +67,6 @@ class EncodedEpisode:
     def __len__(self) -> int:
         return len(self.rewards)
 
-    @classmethod
-    def of(cls, episode: Episode, observation: Encoder, action: Encoder) -> EncodedEpisode:
-        """Encode `episode`."""
-        encoded = observation(episode.observations), action(episode.actions)
-        return cls(*encoded, episode.rewards, episode.truncated)
-
     @property
     def total_reward(self) -> float:
         """The undiscounted return."""
@@ -88,9 +82,8 @@ class EncodedEpisode:
 
 def in_chunks(episodes: Sequence[_Steps], width: int) -> list[Sequence[_Steps]]:
     """`episodes` in runs of about a million numbers, if each step has `width` of them."""
-    numbers = np.cumsum([len(episode) for episode in episodes]) * width
-    cuts = np.flatnonzero(np.diff(numbers // _CHUNK_NUMBERS)) + 1
-    return [episodes[start:stop] for start, stop in pairwise([0, *cuts, len(episodes)])]
+    sizes = [len(episode) * width for episode in episodes]
+    return [episodes[run] for run in trees.runs(sizes, _CHUNK_NUMBERS)]
 
 
 class Predictor(ABC):

@@ -1,6 +1,5 @@
 """The one rule that turns predictions into rewards: live, offline and in a replay buffer."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +11,8 @@ def _mix(say: float | np.ndarray, credit: np.ndarray, reward: np.ndarray) -> np.
 
 def _require_finite(predictions: np.ndarray, rewards: np.ndarray) -> None:
     for name, values in (("reward", rewards), ("model's prediction", predictions)):
-        if not math.isfinite(value := values.sum()):
-            raise ValueError(f"the {name} is {value}, which is not finite")
+        if not (is_finite := np.isfinite(values)).all():
+            raise ValueError(f"the {name} is {values[~is_finite][0]}, which is not finite")
 
 
 class Ledger:

@@ -87,6 +87,7 @@ class Selection:
         self._columns = np.zeros((0, len(target)), np.float32)  # one in each row
         self.costs = np.zeros(0)
         self.chosen: list[int] = []
+        self._last_replacements: tuple[tuple[int, ...], np.ndarray] = (), np.zeros(0)
 
     @property
     def unexplained(self) -> float:
@@ -200,6 +201,12 @@ class Selection:
 
     def _replacements(self, chosen: Sequence[int]) -> np.ndarray:
         """The likelihood with each chosen column replaced by each candidate: (K, P)."""
+        key = len(self.costs), *chosen
+        if key != self._last_replacements[0]:
+            self._last_replacements = key, self._likelihoods_if_replaced(chosen)
+        return self._last_replacements[1]
+
+    def _likelihoods_if_replaced(self, chosen: Sequence[int]) -> np.ndarray:
         basis, triangle = np.linalg.qr(self._columns[list(chosen)].T.astype(np.float64))
         residual = self._residual(basis.T)
         # In the basis, the direction that each chosen column adds to all the others.
