@@ -156,9 +156,6 @@ class Recording:
         self._shapes: dict[Path, tuple[int, ...]] = {}
         self._bytes = 0
 
-    def __len__(self) -> int:
-        return len(self._rewards)
-
     def add(self, observation: Tree, action: Tree, reward: float) -> None:
         """Record a step."""
         self._whole.append(observation)

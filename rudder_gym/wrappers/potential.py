@@ -18,6 +18,8 @@ from rudder_gym.wrappers.single import ShapingWrapper
 
 @dataclass
 class _PotentialShaper:
+    """Shapes one env."""
+
     potential: Callable[[Tree], float]
     gamma: float
     returns: RecentReturns = field(default_factory=RecentReturns)

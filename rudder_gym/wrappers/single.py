@@ -57,15 +57,9 @@ class ShapingWrapper(Wrapper):
         with invalidating_on_failure(self.shaper, 1):
             observation, reward, terminated, truncated, info = self.env.step(action)
             previous, self._observation = self._observation, trees.snapshot(observation)
-            step = Steps.one(
-                previous,
-                chosen,
-                float(reward),
-                self._observation,
-                bool(terminated),
-                bool(truncated),
-            )
-        endings = [Ending(0, 0, terminated, info)] if terminated or truncated else []
+            ends = bool(terminated), bool(truncated)
+            step = Steps.one(previous, chosen, float(reward), self._observation, *ends)
+        endings = [Ending(0, 0, terminated, info)] if any(ends) else []
         paid = self.shaper.rewards(Transitions(ALL, step, endings)).item()
         info = {**info, "original_reward": reward}
         if self._has_own_monitor and self._order.records_infos:
