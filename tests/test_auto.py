@@ -9,7 +9,7 @@ import rudder_gym as rg
 from benchmarks.envs.late import Lagged, Umbrella
 from rudder_gym.models.earliness import lateness
 from rudder_gym.models.rewards import Ledger, settle
-from rudder_gym.models.trackers import RewardTracker
+from rudder_gym.models.trackers import BuiltInTracker
 from rudder_gym.models.validation import cross_validate, folds
 from tests.tasks import episodes_of, play
 
@@ -50,7 +50,7 @@ class Memorises(rg.ReturnModel):
         return self
 
     def tracker(self):
-        return RewardTracker()
+        return BuiltInTracker()
 
     def predict(self, episode):
         return self.known.get(episode.observations.tobytes(), 0) + np.cumsum(episode.rewards)
