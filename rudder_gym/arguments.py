@@ -41,3 +41,21 @@ def as_seed(seed: Any) -> int:
     if not isinstance(seed, int | np.integer):
         raise ValueError(f"seed must be an integer or None, got {seed!r}")
     return int(seed) % 2**63
+
+
+def scalar_reward(reward: Any) -> float:
+    """An env's reward for one step, as a float."""
+    if isinstance(reward, int | float | np.generic):
+        return float(reward)
+    return scalar_rewards(reward, 1).item()
+
+
+def scalar_rewards(rewards: Any, count: int) -> np.ndarray:
+    """A copy of the rewards of `count` envs as float64, shape (count,)."""
+    values = np.asarray(rewards).astype(np.float64)
+    if values.size != count:
+        raise ValueError(
+            f"the env pays a vector of {values.size // count} rewards a step, but one number is "
+            "needed. Scalarise it first, for example with mo_gymnasium.wrappers.LinearReward"
+        )
+    return values.reshape(count)
