@@ -1,23 +1,26 @@
 """The `rudder-gym` command: check recorded play, fit a model on it, explain it, relabel it."""
 
 import argparse
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from rudder_gym.datasets import load, save
+from rudder_gym.datasets import arrays, load, save
+from rudder_gym.datasets.minari import new_minari_folder
 from rudder_gym.datasets.minerl import env_folder, load_plain_twin
-from rudder_gym.datasets.sources import OPTIONS_OF, TABLE_SUFFIXES, kind_of
+from rudder_gym.datasets.sources import OPTIONS_OF, TABLE_SUFFIXES, files_of, kind_of
 from rudder_gym.episodes import Episodes, all_equal
 from rudder_gym.evaluation.credit import top_steps
-from rudder_gym.evaluation.diagnosis import diagnose
 from rudder_gym.evaluation.plots import plot_credit
 from rudder_gym.models.catalog import MODEL_CLASSES, as_model, load_model, model_class
 from rudder_gym.models.encoded import BuiltInModel
+from rudder_gym.models.storage import real_path, replacing
 from rudder_gym.models.validation import cross_validate, sample_for_fit
 
 _COLUMN_FLAGS = ("episode", "action", "reward", "order", "observation")
@@ -39,6 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except (ValueError, OSError, ImportError) as error:
             _report("error", error)
             return 1
+        except KeyboardInterrupt:
+            print("rudder-gym: interrupted", file=sys.stderr)
+            return 128 + signal.SIGINT
     return 0
 
 
@@ -87,16 +93,36 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check(options: argparse.Namespace) -> None:
+    # It loads torch, which takes seconds, so it is imported where `main` catches Ctrl-C.
+    from rudder_gym.evaluation.diagnosis import diagnose
+
     print(diagnose(_load(options), keys=options.keys, seed=options.seed))
 
 
+def _check_output(options: argparse.Namespace, *model_files: str) -> None:
+    """Refuse an output that is a folder, or a file that the command reads."""
+    output = real_path(options.output)
+    if output.is_dir():
+        raise IsADirectoryError(f"{options.output} is a folder; -o needs a file name")
+    if not output.exists():
+        return
+    inputs = [Path(name).expanduser() for name in model_files]
+    with suppress(ModuleNotFoundError):  # reading then fails, with a better message
+        inputs += files_of(options.source)
+    for path in inputs:
+        if path.exists() and output.samefile(path):
+            raise ValueError(
+                f"{options.output} is the input {path}, which is never overwritten; "
+                "choose another -o"
+            )
+
+
 def _fit(options: argparse.Namespace) -> None:
+    _check_output(options)
     is_log = kind_of(options.source) in ("table", "array") and not options.preset
     options.model = options.model or ("auto" if is_log else "hopfield")
     if options.preset and options.model not in ("hopfield", "lstm"):
         raise ValueError(f"the {options.model} model has no presets")
-    if options.output.is_dir():
-        raise IsADirectoryError(f"{options.output} is a folder; -o needs a file name")
     preset = {"preset": options.preset} if options.preset else {}
     model = model_class(options.model)(keys=options.keys, seed=options.seed, **preset)
     episodes = _load(options)
@@ -123,6 +149,7 @@ def _held_out_score(model: BuiltInModel, episodes: Episodes) -> str:
 
 
 def _explain(options: argparse.Namespace) -> None:
+    _check_output(options, options.model)
     model, episodes = load_model(options.model), _load(options)
     model.check_spaces(episodes.observation_space, episodes.action_space)
     episode = episodes[_episode_index(episodes, options.episode)]
@@ -135,8 +162,8 @@ def _explain(options: argparse.Namespace) -> None:
     for step in steps:
         print(f"{step.step:8}  {step.credit:+9.3g}  {step.changes}")
     figure = plot_credit(model, episode, labels={step.step: step.changes for step in steps})
-    options.output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(options.output, dpi=130, format=options.output.suffix[1:] or "png")
+    with replacing(options.output) as partial:
+        figure.savefig(partial, dpi=130, format=options.output.suffix[1:] or "png")
     print(f"Saved {options.output}.")
 
 
@@ -152,11 +179,10 @@ def _episode_index(episodes: Episodes, wanted: str | None) -> int:
 
 
 def _relabel(options: argparse.Namespace) -> None:
-    source, output = Path(options.source).expanduser(), options.output.expanduser()
-    if source.exists() and output.exists() and output.samefile(source):
-        raise ValueError(f"{output} is the input, which is never overwritten; choose another -o")
-    if output.is_dir():
-        raise IsADirectoryError(f"{output} is a folder; -o needs a file name")
+    _check_output(options, *([] if options.model in MODEL_CLASSES else [options.model]))
+    output = options.output
+    if output.suffix.lower() not in (*TABLE_SUFFIXES, *arrays.SUFFIXES):
+        new_minari_folder(str(output))  # a bad id fails now, and not after the fit
     model = as_model(options.model, options.seed)
     log = None
     if kind_of(options.source) == "table" and output.suffix.lower() in TABLE_SUFFIXES:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import warnings
 from pathlib import Path
 from typing import Any
@@ -36,14 +37,22 @@ def load_minari(dataset: Any) -> Episodes:
     return Episodes(episodes, dataset.observation_space, dataset.action_space)
 
 
-def save_minari(episodes: Episodes, name: str) -> None:
-    """Write a new local Minari dataset with the id `name`."""
+def new_minari_folder(name: str) -> Path:
+    """Where a new local dataset with the id `name` goes. An id that is taken is refused."""
     if not re.fullmatch(r"\w[-\w]*(/[-\w]+)*-v\d+", name):
         raise ValueError(
             f"{name!r} is neither a .csv, .tsv, .parquet, .npz or .hdf5 file, nor a Minari id such "
             "as 'relabelled-v0'"
         )
-    minari = require("minari", extra="minari")
+    folder = require("minari", extra="minari").storage.get_dataset_path(name)
+    if folder.exists():
+        raise ValueError(f"the Minari dataset {name} already exists, and is never overwritten")
+    return folder
+
+
+def save_minari(episodes: Episodes, name: str) -> None:
+    """Write a new local Minari dataset with the id `name`."""
+    folder, minari = new_minari_folder(name), require("minari", extra="minari")
     buffers = []
     for episode in episodes:
         is_last = np.arange(len(episode)) == len(episode) - 1
@@ -55,13 +64,17 @@ def save_minari(episodes: Episodes, name: str) -> None:
         buffers.append(minari.data_collector.EpisodeBuffer(**steps, **ends, infos={}))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it asks for an author, an env and the like
-        minari.create_dataset_from_buffers(
-            name,
-            buffers,
-            observation_space=episodes.observation_space,
-            action_space=episodes.action_space,
-            jpeg_encoding=False,
-        )
+        try:
+            minari.create_dataset_from_buffers(
+                name,
+                buffers,
+                observation_space=episodes.observation_space,
+                action_space=episodes.action_space,
+                jpeg_encoding=False,
+            )
+        except BaseException:  # Minari writes in place, and half a dataset would keep the id
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
 
 
 def minari_metadata(folder: Path) -> Path | None:
@@ -70,12 +83,22 @@ def minari_metadata(folder: Path) -> Path | None:
     return next((f for f in files if f.is_file() and f.absolute().parent.name == "data"), None)
 
 
-def _open(name: str | Path) -> Any:
-    minari = require("minari", extra="minari")
-    by_id = minari.storage.get_dataset_path() / name
+def minari_files(name: str | Path) -> list[Path]:
+    """The files of the dataset with this id or folder. Arrow data has a folder an episode."""
+    data = _find_metadata(name).parent
+    return [*data.glob("*"), *data.glob("*/*")]
+
+
+def _find_metadata(name: str | Path) -> Path:
+    by_id = require("minari", extra="minari").storage.get_dataset_path() / name
     metadata = minari_metadata(by_id) or minari_metadata(Path(name).expanduser())
     if metadata is None:
         raise FileNotFoundError(f"{name} is not a Minari dataset, here or at {by_id}")
+    return metadata
+
+
+def _open(name: str | Path) -> Any:
+    minari, metadata = require("minari", extra="minari"), _find_metadata(name)
     try:
         # Without its spaces, Minari would import and call whatever entry point the file names.
         if not {"observation_space", "action_space"} <= json.loads(metadata.read_bytes()).keys():

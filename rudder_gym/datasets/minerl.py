@@ -70,13 +70,24 @@ def load_minerl(
 
 def load_plain_twin(obfuscated: Path, name: str, steps: int) -> Episode | None:
     """The run `name` of `steps` steps, if the plain env's folder beside `obfuscated` has it."""
-    folder = obfuscated.resolve()
-    twin = folder.with_name(folder.name.replace("VectorObf", "")) / name
-    if twin.parent == folder or not (twin / _FILES[0]).is_file():
+    twin = _plain_folder(obfuscated) / name
+    if twin.parent == obfuscated.resolve() or not (twin / _FILES[0]).is_file():
         return None
     read = partial(_read_run, max_bytes=recordings.MAX_RECORDING_BYTES)
     (episode,) = recordings.read_recordings([twin], read, skip_damaged=False)
     return episode if len(episode) == steps else None
+
+
+def minerl_files(root: Path) -> list[Path]:
+    """The files of all demonstrations in a data root or an env's folder, and of plain twins."""
+    folders = [root, *_subfolders(root)]
+    folders += [_plain_folder(folder) for folder in folders]
+    return [path for folder in folders for name in _FILES for path in folder.glob(f"*/{name}")]
+
+
+def _plain_folder(obfuscated: Path) -> Path:
+    folder = obfuscated.resolve()
+    return folder.with_name(folder.name.replace("VectorObf", ""))
 
 
 def _read_run(run: Path, max_bytes: int) -> recordings.Recording:

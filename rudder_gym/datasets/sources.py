@@ -9,8 +9,8 @@ from typing import Any
 
 from rudder_gym.datasets import arrays
 from rudder_gym.datasets.crafter import load_crafter
-from rudder_gym.datasets.minari import load_minari, minari_metadata, save_minari
-from rudder_gym.datasets.minerl import load_minerl
+from rudder_gym.datasets.minari import load_minari, minari_files, minari_metadata, save_minari
+from rudder_gym.datasets.minerl import load_minerl, minerl_files
 from rudder_gym.datasets.recordings import is_hidden
 from rudder_gym.episodes import Episodes
 
@@ -55,6 +55,16 @@ def kind_of(source: Any) -> str:
     if any(not is_hidden(each) for each in path.glob("*.npz")):
         return "Crafter"
     raise ValueError(f"no episodes: {path} holds no MineRL, Crafter or Minari recordings")
+
+
+def files_of(source: str) -> list[Path]:
+    """The files that hold the data of a path or a Minari id."""
+    kind, path = kind_of(source), Path(source).expanduser()
+    if kind == "Minari":
+        return minari_files(source)
+    if kind == "MineRL":
+        return minerl_files(path)
+    return list(path.glob("*.npz")) if kind == "Crafter" else [path]
 
 
 def load(source: Any, **options: Any) -> Episodes:

@@ -23,8 +23,9 @@ _SEPARATORS = ",;\t|"
 _SEARCHED_ROWS, _SEARCHED_CHARACTERS, _CHUNK_ROWS = 100, 2**22, 50_000
 PLAIN_NUMBER = r"(?:-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)?"
 """A number as a program writes it, or nothing."""
-_FORMULA = r"\s*(?:[=@]|[-+](?:[^\d.,]|[\d.,]+[^\d.,eE]|[\d.,]+[eE][-+]?\d*[^-+\d]))"
-"""How text begins that a spreadsheet would run. A signed number is no such text."""
+_FORMULA = r"(?s:[=@]|[-+].)"
+"""How text begins that a spreadsheet would run, unless all of it is a `_SIGNED_NUMBER`."""
+_SIGNED_NUMBER = r"[-+](?:\d+(?:[.,]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,8 @@ def _find_header(top: str, needed: Sequence[str]) -> tuple[str, int, int]:
     for separator in _SEPARATORS:
         rows = list(islice(csv.reader(io.StringIO(top, None), delimiter=separator), _SEARCHED_ROWS))
         for index, row in enumerate(rows):
-            lacking = [name for name in needed if not _matches(row, name)]
+            names = unescaped(pd.Series(row, dtype=TEXT)).tolist() if "'" in "".join(row) else row
+            lacking = [name for name in needed if not _matches(names, name)]
             if not lacking:
                 return separator, index, max(map(len, rows))
             tried.append((len(lacking), -len(row), index, lacking, row))
@@ -150,8 +152,16 @@ def unescaped(text: pd.Series) -> pd.Series:
     """`text` without the quote that `write_table` puts before a formula."""
     if not text.str.startswith("'").any():
         return text
-    is_escaped = text.str.match(f"'{_FORMULA}").fillna(False)
-    return text.mask(is_escaped, text.str[1:]) if is_escaped.any() else text
+    rest = text.str[1:].str.strip()
+    is_escaped = text.str.startswith("'").fillna(False).to_numpy(bool) & _are_formulas(rest)
+    return text.mask(is_escaped, rest)
+
+
+def _are_formulas(text: pd.Series) -> np.ndarray:
+    text = text.fillna("").str.strip()
+    found = text.str.match(_FORMULA).to_numpy(bool, copy=True)
+    found[found] = ~text[found].str.fullmatch(_SIGNED_NUMBER).to_numpy(bool)
+    return found
 
 
 def write_table(table: Table, path: str | os.PathLike[str]) -> None:
@@ -173,9 +183,8 @@ def write_table(table: Table, path: str | os.PathLike[str]) -> None:
 
 
 def _escaped(column: pd.Series) -> pd.Series:
-    if column.dtype.kind in "biufMm":
+    if column.dtype.kind in "biufM":
         return column
     text = column.astype(TEXT)
-    is_formula = ~text.str.fullmatch(PLAIN_NUMBER).fillna(True).to_numpy(bool)  # a quick first test
-    is_formula[is_formula] = text[is_formula].str.match(_FORMULA).to_numpy(bool)
+    is_formula = _are_formulas(text)
     return text.mask(is_formula, "'" + text) if is_formula.any() else text
