@@ -13,14 +13,16 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from rudder_gym import trees
-from rudder_gym.arguments import as_seed, require_single_agent, whole_number
+from rudder_gym.arguments import as_seed, require_single_agent, scalar_reward, whole_number
 from rudder_gym.frames import Frames
-from rudder_gym.players import Player, as_player
+from rudder_gym.players import Player, as_player, require_statistics
 from rudder_gym.progress import progress
 from rudder_gym.trees import Tree
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MAX_COLLECTED_STEPS = 1_000_000
+CHECKED_EPISODES = 8
+"""After so many, an agent is checked against their observations for missing statistics."""
 _NOT_FINITE = "which is not finite"
 
 
@@ -224,12 +226,13 @@ def collect(
     seed: int | None = 0,
     *,
     deterministic: bool = False,
+    vec_normalize: Any = None,
 ) -> Episodes:
     """Play `count` episodes and record them.
 
     An SB3 agent plays as in `evaluate_policy`: with its recurrent state, the env's `action_masks`,
-    and the `VecNormalize` that it was trained under. Random play keeps to the masks too. Episodes
-    that end with a message in `info["error"]` are left out and played again.
+    and the `VecNormalize` of its own env. Random play keeps to the masks too. Episodes that end
+    with a message in `info["error"]` are left out and played again.
 
     Args:
         env: The environment. Its episodes must end within a million steps.
@@ -238,17 +241,32 @@ def collect(
         seed: Seeds the first reset and the random actions.
         deterministic: Take an agent's likeliest actions. By default they are sampled, since a
             model learns from differences between episodes.
+        vec_normalize: The `VecNormalize` that a loaded agent was trained under, which SB3 saves
+            apart from it, or False to play on raw observations. The recorded ones are always raw.
+            An agent whose file shows that it needs one is refused without it. The file of an
+            off-policy agent does not always show that.
     """
-    require_single_agent(env)
-    if is_vector_env(env):
-        raise TypeError("collect plays a single environment, but this is a vector env")
+    require_single_env(env, "collect")
     count = episode_count(count)
     seed = None if seed is None else as_seed(seed)
-    act = as_player(policy, env, seed, deterministic)
+    act = as_player(policy, env, seed, deterministic, vec_normalize)
     episodes: list[Episode] = []
     for _ in progress(range(count), "collecting episodes"):
         episodes.append(_play_until_clean(env, act, None if episodes else seed))
+        if vec_normalize is None and len(episodes) == min(count, CHECKED_EPISODES):
+            require_statistics(policy, [episode.observations for episode in episodes])
     return Episodes(episodes, env.observation_space, env.action_space)
+
+
+def require_single_env(env: Any, caller: str) -> None:
+    """Raise a TypeError if `env` is a vector env or has several agents."""
+    require_single_agent(env)
+    if is_vector_env(env):
+        raise TypeError(
+            f"{caller} plays a single environment, but this is a vector env. Pass one env of the "
+            "kind that it holds, such as gymnasium.make(id) with your wrappers. If a policy needs "
+            "this env's VecNormalize, pass that as vec_normalize"
+        )
 
 
 def is_vector_env(env: Any) -> bool:
@@ -359,7 +377,7 @@ def _play_until_clean(env: gym.Env, act: Player, seed: int | None) -> Episode:
             actions.append(trees.snapshot(action))
             observation, reward, terminated, truncated, info = env.step(action)
             observations.append(trees.snapshot(observation))
-            rewards.append(float(reward))
+            rewards.append(scalar_reward(reward))
         if not ended_in_error(info):
             return Episode.played(
                 observations,

@@ -13,7 +13,15 @@ import gymnasium as gym
 import numpy as np
 
 from rudder_gym.arguments import as_seed
-from rudder_gym.episodes import Episode, Episodes, Experience, all_equal, collect
+from rudder_gym.episodes import (
+    CHECKED_EPISODES,
+    Episode,
+    Episodes,
+    Experience,
+    all_equal,
+    collect,
+    require_single_env,
+)
 from rudder_gym.evaluation.influence import action_share
 from rudder_gym.evaluation.report import LEAST_EPISODES, Diagnosis
 from rudder_gym.features import FeatureFunction
@@ -22,6 +30,7 @@ from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.rewards import step_credits
 from rudder_gym.models.validation import fitted_copy, folds, sample_for_fit
 from rudder_gym.models.weighing import is_convincing
+from rudder_gym.players import require_statistics
 
 _ENOUGH_STEPS, _MOST_STEPS = 25_000, 200_000
 _WANTED_EPISODES, _MOST_EPISODES = 64, 512
@@ -46,16 +55,18 @@ def diagnose(
     keys: list[str] | None = None,
     features: FeatureFunction | None = None,
     seed: int | None = 0,
+    vec_normalize: Any = None,
 ) -> Diagnosis:
     """Will redistribution help on this task? Print the result, or read its `.helps`.
 
     Args:
-        source: An environment, which is played for about 25,000 steps or 64 episodes, or recorded
-            episodes, of which as many are taken.
+        source: A single environment, which is played for about 25,000 steps or 64 episodes, or
+            recorded episodes, of which as many are taken.
         policy: What plays the environment, as in `collect`. By default random actions.
         keys: The observation entries that models use, as for every built-in model.
         features: A function from one observation to a vector, instead of `keys`.
         seed: Seeds the play, the models and the shuffles.
+        vec_normalize: The `VecNormalize` that a loaded `policy` was trained under, as in `collect`.
 
     Examples:
         >>> import gymnasium as gym, rudder_gym as rg
@@ -64,7 +75,7 @@ def diagnose(
     """
     seed = as_seed(seed)
     model = AutoModel(keys=keys, features=features, seed=seed)
-    episodes = _episodes_of(source, policy, seed)
+    episodes = _episodes_of(source, policy, seed, vec_normalize)
     model.check_spaces(episodes.observation_space, episodes.action_space)
     unusual = int(
         np.count_nonzero(~np.isclose(episodes.returns, np.median(episodes.returns), 1e-9, 0))
@@ -77,15 +88,18 @@ def diagnose(
         return _measured(report, model, episodes, np.random.default_rng(seed))
 
 
-def _episodes_of(source: Any, policy: Any, seed: int) -> Episodes:
+def _episodes_of(source: Any, policy: Any, seed: int, vec_normalize: Any) -> Episodes:
     if isinstance(source, Episodes):
         if policy is not None:
             raise ValueError("a policy plays an environment, but these episodes are recorded")
         played = list(sample_for_fit(source, _ENOUGH_STEPS, _WANTED_EPISODES, seed))
     elif hasattr(source, "reset"):
+        require_single_env(source, "diagnose")
         played, steps = [], 0
         while steps < (_ENOUGH_STEPS if len(played) >= _WANTED_EPISODES else _MOST_STEPS):
-            played += collect(source, 1, policy, seed + len(played))
+            played += collect(source, 1, policy, seed + len(played), vec_normalize=vec_normalize)
+            if vec_normalize is None and len(played) == CHECKED_EPISODES:
+                require_statistics(policy, [episode.observations for episode in played])
             steps += len(played[-1])
             if len(played) == _MOST_EPISODES:
                 break
