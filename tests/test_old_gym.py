@@ -127,3 +127,39 @@ def test_ingots_in_a_dense_task_are_no_diamond(ingots, paid):
     old.reset = lambda: {"inventory": {"iron_ingot": 0}}
     old.step = lambda action: ({"inventory": {"iron_ingot": ingots}}, 1024, True, {})
     assert rg.collect(rg.MineRLSuccess(old), 1).returns.tolist() == [paid]
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_time_limit_decides_how_the_last_step_ends(is_cut):
+    old = OldEnv(3, {"TimeLimit.truncated": is_cut})
+    assert rg.collect(rg.from_gym(old), 1)[0].truncated == is_cut
+
+
+def test_minerls_own_time_out_is_a_truncation_whatever_time_limit_says():
+    old = OldEnv(3, {"TimeLimit.truncated": False})
+    old.task = SimpleNamespace(max_episode_steps=3)
+    assert rg.collect(rg.from_gym(old), 1)[0].truncated
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0", "Blackjack-v1"])
+def test_gym_0_26_envs_play_as_they_do_in_gym(name):
+    gym = pytest.importorskip("gym", minversion="0.26")
+    ours, theirs = rg.from_gym(gym.make(name)), gym.make(name, disable_env_checker=True)
+    for seed in (3, None):
+        np.testing.assert_equal(ours.reset(seed=seed), theirs.reset(seed=seed))
+        flags = ()
+        while not any(flags):
+            result = ours.step(1)
+            np.testing.assert_equal(result, theirs.step(1))
+            flags = result[2:4]
+        assert flags == (name != "MountainCar-v0", name == "MountainCar-v0")
+    wrapped = rg.RewardRedistribution(gym.make(name))
+    np.testing.assert_allclose(rg.collect(wrapped, 2).returns, rg.collect(ours, 2).returns)
+
+
+@pytest.mark.parametrize("info", [None, {"level": 1}])
+def test_an_observation_of_two_parts_is_not_taken_for_observation_and_info(info):
+    old, choice = OldEnv(), SimpleNamespace(n=3)
+    old.observation_space = SimpleNamespace(spaces=(choice, SimpleNamespace(spaces={"a": choice})))
+    old.reset = lambda: ((1, {"a": 2}), info) if info else (1, {"a": 2})
+    assert rg.from_gym(old).reset() == ((1, {"a": 2}), info or {})

@@ -1,5 +1,6 @@
 """Environments with the old Gym API, such as MineRL's and Crafter's, as Gymnasium environments."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rudder_gym import trees
-from rudder_gym.arguments import require_single_agent
+from rudder_gym.arguments import require_single_agent, scalar_reward
 from rudder_gym.episodes import ended_in_error, is_vector_env
 from rudder_gym.trees import Tree
 
@@ -34,7 +35,7 @@ class Enum(spaces.Discrete):
 
 
 def from_gym(env: Any) -> gym.Env:
-    """Give an old-Gym environment the Gymnasium API. A Gymnasium env is returned as it is.
+    """Give an env of Gym, up to 0.26, the Gymnasium API. A Gymnasium env is returned as it is.
 
     String enums become Discrete spaces with a `names` tuple, and actions may give either the
     number or the name. Values get their space's dtype. Time-outs and errors become truncations.
@@ -69,8 +70,15 @@ class OldGymEnv(gym.Env):
                 self._crafter._size
             )  # it declares (width, height), and draws the other way
             self.observation_space = spaces.Box(0, 255, (height, width, 3), np.uint8)
-        limits = (getattr(env, "spec", None), getattr(getattr(env, "unwrapped", env), "task", None))
-        self._step_limit = min(getattr(it, "max_episode_steps", None) or np.inf for it in limits)
+        spec_limit, self._task_limit = (
+            getattr(getattr(owner, name, None), "max_episode_steps", None) or np.inf
+            for owner, name in ((env, "spec"), (getattr(env, "unwrapped", env), "task"))
+        )
+        self._step_limit = min(spec_limit, self._task_limit)
+        self._reset_takes_seed = _reset_takes_seed(env)
+        for layer in _layers(env):
+            if "checked_step" in vars(layer):  # Gym's checker uses np.bool8, which NumPy 2 lacks
+                layer.checked_step = True
         self._steps = 0
         self._seeded = False
 
@@ -80,31 +88,36 @@ class OldGymEnv(gym.Env):
         seed = None if seed is None else int(seed)
         super().reset(seed=seed)
         self._seeded |= seed is not None
+        arguments: dict[str, Any] = {}
         if self._crafter is not None:  # it takes a seed only in its constructor
             if seed is not None:
                 self._crafter._seed, self._crafter._episode = seed, 0
+        elif self._reset_takes_seed:
+            given = {"seed": seed, "options": options}
+            arguments = {name: value for name, value in given.items() if value is not None}
         elif self._seeded and hasattr(self.gym_env, "seed"):  # MineRL forgets it after each reset
             self.gym_env.seed(int(self.np_random.integers(2**31)) if seed is None else seed)
         for layer in _layers(self.gym_env):
             if {"timeout", "num_steps"} <= vars(layer).keys():  # MineRL 1.0 never resets this count
                 layer.num_steps = 0
         self._steps = 0
-        return _convert(self.gym_env.reset(), self.observation_space, "observation"), {}
+        result = self.gym_env.reset(**arguments)
+        observation, info = result if _has_info(result, self.observation_space) else (result, {})
+        return _convert(observation, self.observation_space, "observation"), info
 
     def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
         old_action = _convert(action, self.action_space, "action")
         if isinstance(self.action_space, spaces.Dict) and "ESC" in self.action_space.spaces:
             old_action.setdefault("ESC", 0)  # MineRL 1.0 reads it, given or not
-        observation, reward, done, info = self.gym_env.step(old_action)
+        observation, reward, *flags, info = self.gym_env.step(old_action)
         self._steps += 1
-        cut_off = bool(
-            self._steps >= self._step_limit
-            or info.get("TimeLimit.truncated")
-            or info.get("discount") == 1  # Crafter's way of saying that the player lives
-            or ended_in_error(info)
-        )
+        if len(flags) == 2 and not ended_in_error(info):  # Gym 0.26 tells the two ends apart
+            terminated, truncated = map(bool, flags)
+        else:
+            truncated = any(flags) and self._is_cut_off(info)
+            terminated = any(flags) and not truncated
         observation = _convert(observation, self.observation_space, "observation")
-        return observation, float(reward), bool(done) and not cut_off, bool(done) and cut_off, info
+        return observation, scalar_reward(reward), terminated, truncated, info
 
     def render(self) -> Any:
         return self.gym_env.render()
@@ -112,6 +125,14 @@ class OldGymEnv(gym.Env):
     def close(self) -> None:
         if hasattr(self.gym_env, "close"):
             self.gym_env.close()
+
+    def _is_cut_off(self, info: Mapping[str, Any]) -> bool:
+        return bool(
+            info.get("TimeLimit.truncated", self._steps >= self._step_limit)
+            or self._steps >= self._task_limit  # MineRL's own time-out, which TimeLimit cannot see
+            or info.get("discount") == 1  # Crafter's way of saying that the player lives
+            or ended_in_error(info)
+        )
 
     def _has_crafters_pictures(self) -> bool:
         return self.observation_space.shape == self._crafter.observation_space.shape
@@ -122,6 +143,27 @@ def _layers(env: Any) -> Iterator[Any]:
     while hasattr(env, "__dict__"):
         yield env
         env = vars(env).get("env", vars(env).get("_env"))
+
+
+def _reset_takes_seed(env: Any) -> bool:
+    """Whether `env` is seeded through `reset`, as in Gym 0.26, and not through `seed`."""
+    for layer in _layers(env):
+        if not hasattr(layer, "reset"):
+            break
+        parameters = inspect.signature(layer.reset).parameters
+        if "seed" in parameters:
+            return True
+        if not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+            return False
+    return not hasattr(env, "seed")
+
+
+def _has_info(result: Any, space: gym.Space) -> bool:
+    """Whether `reset` gave Gym 0.26's (observation, info), and not an observation of two parts."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        return False
+    second = space[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
+    return not (isinstance(second, spaces.Dict) and second.keys() <= result[1].keys())
 
 
 def _convert_space(space: Any) -> gym.Space:
