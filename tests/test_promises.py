@@ -33,12 +33,18 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:all .* 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_sums_observations_and_flags_are_kept_while_learning(seed):
     env, model = random_task(seed)
-    true = rg.collect(env, 20, seed=seed)
-    wrapped = rg.collect(rg.RewardRedistribution(env, model), 20, seed=seed)
-    np.testing.assert_allclose(wrapped.returns, true.returns, atol=1e-9 * abs(env.scale))
-    for ours, theirs in zip(wrapped, true, strict=True):
-        np.testing.assert_equal(ours.observations, theirs.observations)
-        assert ours.truncated == theirs.truncated
+    env.longest = max(env.longest, 4)  # shorter episodes leave next to nothing to move
+    wrapper, size, moved = rg.RewardRedistribution(env, model), abs(env.scale), 0
+    for batch in range(10):  # a model moves nothing until it has earned a say
+        true, wrapped = (rg.collect(each, 10, seed=seed + 100 * batch) for each in (env, wrapper))
+        np.testing.assert_allclose(wrapped.returns, true.returns, atol=1e-9 * size)
+        for ours, theirs in zip(wrapped, true, strict=True):
+            np.testing.assert_equal(ours.observations, theirs.observations)
+            assert ours.truncated == theirs.truncated
+            moved += np.abs(ours.rewards - theirs.rewards).max() > 0.01 * size
+        if moved >= 5:
+            break
+    assert moved >= 5
 
 
 @pytest.mark.parametrize("seed", SEEDS)
