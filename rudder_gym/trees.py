@@ -16,7 +16,7 @@ _PLAIN, _PLAIN_SPACES = (np.ndarray, np.generic, int), (spaces.Box, spaces.Discr
 _RAGGED_SPACES = (spaces.Sequence, spaces.Graph, spaces.OneOf)
 
 
-def stack(steps: Sequence[Tree], space: spaces.Space | None = None) -> Tree:
+def stack(steps: Sequence[Tree] | np.ndarray, space: spaces.Space | None = None) -> Tree:
     """Turn one tree per step into one tree whose leaves have a leading axis of steps.
 
     If `space` is given, entries that may differ in shape become arrays of objects.
@@ -33,6 +33,21 @@ def stack(steps: Sequence[Tree], space: spaces.Space | None = None) -> Tree:
         columns = enumerate(zip(*steps, strict=True))
         return tuple(stack(column, branches.get(index)) for index, column in columns)
     return np.array(steps)
+
+
+def concatenate(stacked: Sequence[Tree]) -> Tree:
+    """Join stacked trees of one structure along their axis of steps."""
+    first = stacked[0]
+    if isinstance(first, Mapping):
+        return {key: concatenate([tree[key] for tree in stacked]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map(concatenate, zip(*stacked, strict=True)))
+    return np.concatenate(stacked)
+
+
+def nbytes(stacked: Tree) -> int:
+    """The size of a stacked tree's arrays."""
+    return sum(values.nbytes for _, values in leaves(stacked))
 
 
 def unbatch(space: spaces.Space | None, batch: Tree, count: int) -> Batch:

@@ -8,10 +8,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTran
 
 import rudder_gym as rg
 from benchmarks.credit.agreement import agreement
-from rudder_gym.models import memory
 from rudder_gym.pictures import pool
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
-from rudder_gym.shaping import buffer
+from rudder_gym.shaping import buffer, recorder
 from tests.picture_tasks import DRAWINGS, RGB, Coins, assert_finds_the_rewards, withheld
 from tests.tasks import TMaze
 
@@ -261,7 +260,7 @@ def test_an_episode_that_lost_its_pictures_keeps_its_rewards_in_a_replay_buffer(
     venv = VecRedistribution(DummyVecEnv([lambda: rg.DelayedReward(Coins(DRAWINGS["grey"]))]))
     agent = DQN("MlpPolicy", venv, buffer_size=600, learning_starts=600, seed=0)
     agent.learn(300, callback := RedistributionCallback())
-    monkeypatch.setattr(memory, "MAX_FRAME_BYTES", 100)
+    monkeypatch.setattr(recorder, "MAX_FRAME_BYTES", 100)
     stored = agent.learn(24, callback, reset_num_timesteps=False).replay_buffer.rewards[:, 0]
     assert stored[288:299].any() and not stored[300:311].any() and stored[311] >= 1
 
@@ -308,7 +307,7 @@ def test_short_of_memory_a_learner_drops_old_pictures_and_keeps_their_episodes(m
 
 
 def test_an_episode_with_too_many_pictures_is_learned_from_without_them(monkeypatch):
-    monkeypatch.setattr(memory, "MAX_FRAME_BYTES", 100)
+    monkeypatch.setattr(recorder, "MAX_FRAME_BYTES", 100)
     wrapped = rg.RewardRedistribution(rg.DelayedReward(with_a_clock(Coins())))
     rg.collect(wrapped, 10)
     assert not any(episode.frames for episode in wrapped.shaper.learner._buffer.episodes)

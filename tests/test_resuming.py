@@ -37,6 +37,61 @@ def test_whatever_saves_the_agent_saves_the_learner(tmp_path):
         assert second.shaper.learner.episodes_seen == episodes
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A folder with an agent whose learner has seen 30 episodes, and a model of 8 others."""
+    folder = tmp_path_factory.mktemp("saved")
+    A2C("MlpPolicy", wrapped(), n_steps=50).learn(300, RedistributionCallback()).save(
+        folder / "agent"
+    )
+    rg.AdditiveModel().fit(rg.collect(Counting(), 8)).save(folder / "model")
+    return folder
+
+
+def episodes_in_a_new_file(agent, folder):
+    """How many episodes a new wrapper's learner has seen after resuming a new save of `agent`."""
+    agent.save(folder / "again")
+    env = wrapped()
+    A2C.load(folder / "again", env).learn(0, RedistributionCallback())
+    return env.shaper.learner.episodes_seen
+
+
+@pytest.mark.parametrize("callback", [None, RedistributionCallback])
+@pytest.mark.parametrize("case", ["evaluated", "frozen", "from a file"])
+def test_a_saved_learner_is_resumed_and_saved_again(case, callback, saved, tmp_path):
+    model = saved / "model" if case == "from a file" else "sparse"
+    env = rg.RewardRedistribution(Counting(), model, learn=case != "frozen")
+    agent = A2C.load(saved / "agent", env)
+    if case == "evaluated":
+        evaluate_policy(agent, agent.get_env(), 5)
+    agent.learn(50, callback and callback())
+    assert isinstance(env.model, rg.SparseModel) and env.model.say == 1
+    assert episodes_in_a_new_file(agent, tmp_path) == (30 if case == "frozen" else 35)
+
+
+@pytest.mark.filterwarnings("ignore:the agent is saved without")
+def test_a_learner_that_cannot_be_resumed_stays_in_the_file(saved, tmp_path):
+    agent = A2C.load(saved / "agent", rg.RewardRedistribution(Counting(), Pessimist()))
+    with pytest.warns(UserWarning, match="not resumed"):
+        agent.learn(50, RedistributionCallback())
+    assert episodes_in_a_new_file(agent, tmp_path) == 30
+
+
+def test_a_wrapper_that_has_trained_on_is_not_set_back(tmp_path):
+    env = wrapped()
+    agent = A2C("MlpPolicy", env, n_steps=50).learn(100, RedistributionCallback())
+    agent.save(tmp_path / "early")
+    agent.learn(100)
+    loaded = A2C.load(tmp_path / "early", env).learn(50)
+    assert episodes_in_a_new_file(loaded, tmp_path) == 25
+    assert len(A2C.load(tmp_path / "again").rudder_gym_learners) == 1
+
+
+def test_an_agents_file_holds_no_episodes_unless_that_is_asked_for(tmp_path):
+    agent = A2C("MlpPolicy", wrapped(), n_steps=50).learn(100)
+    assert episodes_in_a_new_file(agent, tmp_path) == 0
+
+
 def test_an_agent_says_so_if_its_learner_cannot_be_saved(tmp_path):
     agent = A2C("MlpPolicy", rg.RewardRedistribution(Counting(), Pessimist()))
     agent.learn(10, RedistributionCallback())
@@ -60,14 +115,14 @@ class AlsoOnTime(Counting):
         return 2.0 * action
 
 
-@pytest.mark.parametrize("filled_by", ["plain", "wrapped", "callback"])
+@pytest.mark.parametrize("filled_by", ["plain", "detached", "attached"])
 def test_a_loaded_buffer_is_relabelled(filled_by, tmp_path):
-    old = DQN("MlpPolicy", Counting() if filled_by == "plain" else wrapped(), **QUIET)
-    old.learn(204, RedistributionCallback() if filled_by == "callback" else None)
+    env = rg.RewardRedistribution(Counting(), "sparse", attach=filled_by == "attached")
+    old = DQN("MlpPolicy", Counting() if filled_by == "plain" else env, **QUIET).learn(204)
     old.save_replay_buffer(tmp_path / "buffer")
     agent = DQN("MlpPolicy", wrapped(), **QUIET)
     agent.load_replay_buffer(tmp_path / "buffer")
-    rewards, actions = held(agent.learn(300, RedistributionCallback()))
+    rewards, actions = held(agent.learn(300))
     whole = np.r_[:200, 204:504]
     np.testing.assert_allclose(rewards[whole], actions[whole], atol=1e-4)
 
@@ -110,7 +165,8 @@ def test_episodes_are_rebuilt_from_a_full_buffer_of_many_envs(algorithm, policy,
 
 
 def test_a_buffer_of_other_observations_is_left_alone_with_a_warning():
-    agent = DQN("MlpPolicy", rg.RecentSteps(wrapped()), **QUIET).learn(20)
+    agent = DQN("MlpPolicy", rg.RecentSteps(Counting()), **QUIET).learn(20)
+    agent.set_env(rg.RecentSteps(wrapped()))
     with pytest.warns(UserWarning, match="not relabelled"):
         agent.learn(20, RedistributionCallback())
 

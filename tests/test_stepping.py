@@ -9,6 +9,7 @@ import gymnasium as gym
 import minigrid
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -204,6 +205,50 @@ def test_infos_may_be_a_list(mode):
     infos = [envs.step([0, 1]) for _ in range(10)][-1][4]
     assert [info["original_reward"] for info in infos] == [0, 10]
     assert remembered(envs)[1].observations[-1, 0] == 1
+
+
+class TwoObjectives(gym.RewardWrapper):
+    def reward(self, reward):
+        return np.array([reward, -1.0])
+
+
+@pytest.mark.parametrize("wrapper", [rg.RewardRedistribution, rg.BeliefShaping, rg.DelayedReward])
+def test_a_vector_reward_is_named_with_its_remedy(wrapper):
+    env = wrapper(TwoObjectives(Counting()))
+    env.reset()
+    with pytest.raises(ValueError, match=r"vector of 2 rewards.*LinearReward"):
+        env.step(0)
+
+
+def test_so_are_the_vector_rewards_of_a_vector_env():
+    inner = SyncVectorEnv([Counting] * 3)
+    envs = rg.VectorRedistribution(wrappers.vector.TransformReward(inner, lambda r: np.c_[r, r]))
+    envs.reset()
+    with pytest.raises(ValueError, match=r"vector of 2 rewards.*LinearReward"):
+        envs.step([0, 0, 0])
+
+
+class Tensors(gym.vector.VectorWrapper):
+    def reset(self, **options):
+        observations, infos = self.env.reset(**options)
+        return torch.tensor(observations), infos
+
+    def step(self, actions):
+        *arrays, infos = self.env.step(actions.numpy())
+        if "final_obs" in infos:
+            infos["final_obs"] = torch.tensor(np.stack(infos["final_obs"]))
+        return *map(torch.tensor, arrays), infos
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_a_vector_env_may_speak_torch(mode):
+    inner = [SyncVectorEnv([Counting] * 4, autoreset_mode=mode) for _ in range(2)]
+    arrays, tensors = (rg.VectorRedistribution(e, "sparse") for e in (inner[0], Tensors(inner[1])))
+    arrays.reset(), tensors.reset()
+    for actions in np.random.default_rng(0).integers(2, size=(90, 4)):
+        paid = tensors.step(torch.tensor(actions))[1]
+        torch.testing.assert_close(paid, torch.tensor(arrays.step(actions)[1]))
+    assert tensors.model.say == 1
 
 
 def test_actions_that_the_env_clips_are_accepted():

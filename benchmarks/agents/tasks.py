@@ -225,8 +225,8 @@ def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
     callback: BaseCallback | None = None
     if arm == "spread":
         callback = SpreadEvenly()
-    elif spec.algorithm is not PPO and arm not in ("plain", "limit"):
-        callback = RedistributionCallback("ircr" if arm == "ircr" else "model")
+    elif arm == "ircr":
+        callback = RedistributionCallback("ircr")
     agent.learn(steps, callback=callback)
     ends = np.concatenate([np.cumsum(m.get_episode_lengths()) * spec.envs for m in monitors])
     returns = np.concatenate([monitor.get_episode_rewards() for monitor in monitors])

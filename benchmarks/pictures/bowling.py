@@ -15,8 +15,9 @@ import numpy as np
 import rudder_gym as rg
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import distinct, markdown_table, mean_and_spread, publish, select
-from rudder_gym.models.memory import Memory, Recording
+from rudder_gym.models.memory import Memory
 from rudder_gym.models.timing import pieces
+from rudder_gym.shaping.recorder import Recording
 
 GAMES, TESTS = 32, 8
 LONGEST_HOLD = 24
@@ -37,16 +38,16 @@ def play(seed: int, count: int) -> rg.Episodes:
     rng, games = np.random.default_rng(seed), []
     for game in range(count):
         screen, _ = env.reset(seed=1000 * seed + game)
-        recording, ram, held = Recording(memory), [env.unwrapped.ale.getRAM()], 0
+        recording, ram, held = Recording(memory, env.action_space), [env.unwrapped.ale.getRAM()], 0
         terminated = truncated = False
         while not (terminated or truncated):
             if not held:
                 action, held = rng.integers(env.action_space.n), int(rng.integers(LONGEST_HOLD)) + 1
             following, reward, terminated, truncated, _ = env.step(action)
-            recording.add(screen, action, reward)
+            recording.extend([screen], [action], np.array([reward]))
             ram.append(env.unwrapped.ale.getRAM())
             screen, held = following, held - 1
-        games.append(recording.finish(screen, truncated, env.action_space))
+        games.append(recording.finish(screen, truncated))
         games[-1].extras["ram"] = np.array(ram)
     return rg.Episodes(games, memory.space, env.action_space)
 

@@ -5,7 +5,6 @@ python -m benchmarks.speed --parts fitting ppo
 """
 
 import argparse
-import resource
 import tracemalloc
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,9 +18,9 @@ import rudder_gym as rg
 from benchmarks import synthetic_minerl
 from benchmarks.agents.tasks import TASKS, build_agent
 from benchmarks.runner import Row, parse_options, run_cells
-from benchmarks.speed import training
+from benchmarks.speed import growth, training
 from benchmarks.speed.dense_reference import dense_loss
-from benchmarks.speed.training import seconds, times_plain
+from benchmarks.speed.training import peak_gigabytes, seconds, times_plain
 from benchmarks.summaries import markdown_table, publish
 from rudder_gym.datasets import load_minerl
 from rudder_gym.envs.key_chest import sample_episodes
@@ -40,10 +39,6 @@ def _peak_bytes(work: Callable[[], Any]) -> int:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
-
-
-def _peak_process_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def fitting() -> Row:
@@ -110,11 +105,11 @@ def wide() -> Row:
         env = rg.RewardRedistribution(rg.DelayedReward(_Wide(features, steps)))
         rg.AutoModel().fit(rg.collect(rg.DelayedReward(_Wide(2, 10)), 8))  # imports are no refit
         actions = np.random.default_rng(0).integers(2, size=(episodes, steps))
-        before, longest = _peak_process_gigabytes(), 0.0
+        before, longest = peak_gigabytes(), 0.0
         for index, row in enumerate(actions):
             _play(env, row[None, :-1], index)
             longest = max(longest, seconds(partial(env.step, row[-1])))
-        growth = f", {1e3 * (_peak_process_gigabytes() - before):.0f} MB more at the peak"
+        growth = f", {1e3 * (peak_gigabytes() - before):.0f} MB more at the peak"
         name = f"Longest refit: {features:,} features, {episodes} episodes of {steps:,} steps"
         figures[name] = f"{longest:.1f} s{'' if figures else growth}"  # the peak is the first's
     return figures
@@ -155,7 +150,7 @@ def million_steps() -> Row:
         actions = np.random.default_rng(part).integers(2, size=(313, 32))
         plays = ((env, actions), (control, actions[:: len(actions) // 32]))
         times.append([seconds(partial(_play, each, rows)) / rows.size for each, rows in plays])
-        peaks.append(_peak_process_gigabytes())
+        peaks.append(peak_gigabytes())
     tenths = 1e6 * np.reshape(times, (10, 10, 2)).mean(axis=1)
     return {
         "A million online steps, the second and the last tenth": (
@@ -203,7 +198,7 @@ def minerl() -> Row:
     for name, model in models.items():
         time_taken = seconds(partial(model.fit, train))
         figures[f"{name}: fit on {MINERL_RUNS} runs, {sum(map(len, train)):,} steps"] = (
-            f"{time_taken:.0f} s; the process's peak so far is {_peak_process_gigabytes():.1f} GB"
+            f"{time_taken:.0f} s; the process's peak so far is {peak_gigabytes():.1f} GB"
         )
         env = rg.RewardRedistribution(_Replay(train), model, learn=False)
         env.reset()
@@ -232,7 +227,8 @@ def minerl() -> Row:
     return figures
 
 
-PARTS = {part.__name__: part for part in (fitting, ppo, wide, million_steps, minerl)}
+_GROWTH = growth.replay, growth.many_envs, growth.long_episodes
+PARTS = {part.__name__: part for part in (fitting, ppo, wide, million_steps, minerl, *_GROWTH)}
 TABLES = ("light_ppo", "race")
 
 

@@ -1,5 +1,6 @@
 """What the wrapper adds to PPO's training time, and how much sooner the agent gets there."""
 
+import resource
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -29,6 +30,11 @@ def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
         work()
         times.append(time.process_time() - start)
     return float(np.median(times))
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def _rollout(agent: Any) -> float:

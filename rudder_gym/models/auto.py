@@ -90,6 +90,13 @@ class AutoModel(BuiltInModel):
         return isinstance(blend, Blend) and blend.timing.kind == AT_THE_END and blend.weighing.exact
 
     @property
+    def finds_rewards_on_time(self) -> bool:
+        blend = self._fitted
+        return isinstance(blend, Blend) and (
+            blend.timing.kind == ON_TIME or blend.weighing.fits_only_in_hindsight
+        )
+
+    @property
     def can_imitate(self) -> bool:
         return any(model.imitates for model in self._named_candidates().values())
 

@@ -90,6 +90,11 @@ class ReturnModel(ABC):
         return False
 
     @property
+    def finds_rewards_on_time(self) -> bool:
+        """Whether the model has found that a reward is earned by the step that pays it."""
+        return False
+
+    @property
     def can_imitate(self) -> bool:
         """Whether the model, or a part of it, learns from successes alone."""
         return self.imitates

@@ -47,7 +47,9 @@ def sample_for_fit(episodes: Episodes, steps: int, least: int, seed: int) -> Epi
     """About `steps` steps of `episodes`, or `least` of them, with rare returns among those."""
     shuffled = np.random.default_rng(seed).permutation(len(episodes))
     count = max(least, steps * len(episodes) // sum(map(len, episodes)))
-    rare = shuffled[(episodes.returns != np.median(episodes.returns))[shuffled]][: count // 4]
+    rare = shuffled[(episodes.returns != np.median(episodes.returns))[shuffled]][
+        : max(1, count // 4)
+    ]
     return episodes.subset(np.isin(np.arange(len(episodes)), [*rare, *shuffled[:count]]))
 
 

@@ -47,6 +47,11 @@ class Weighing(NamedTuple):
     convincing: bool
     exact: bool = False
 
+    @property
+    def fits_only_in_hindsight(self) -> bool:
+        """Whether a candidate explained the returns, but by their last steps alone."""
+        return not self.weights and min(self.errors.values(), default=1) < _SOME_FIT
+
 
 def weigh(
     candidates: Mapping[str, ReturnModel], episodes: Episodes, fallbacks: Fallbacks

@@ -9,10 +9,10 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 
 from rudder_gym import trees
-from rudder_gym.arguments import require_single_agent
+from rudder_gym.arguments import require_single_agent, scalar_rewards
 from rudder_gym.models.trackers import ALL, Steps
 from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
-from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
+from rudder_gym.shaping.redistribution import RedistributionMixin
 from rudder_gym.shaping.shaper import (
     HER_REFUSAL,
     Ending,
@@ -21,6 +21,7 @@ from rudder_gym.shaping.shaper import (
     final_observation,
     invalidating_on_failure,
 )
+from rudder_gym.wrappers.agent.link import AttachedRedistribution
 from rudder_gym.wrappers.order import OrderCheck
 from rudder_gym.wrappers.stack import StackControls
 
@@ -73,7 +74,8 @@ class VecShapingWrapper(StackControls, VecEnvWrapper):
             truncated[index] = bool(info.get("TimeLimit.truncated"))
             terminated[index] = not truncated[index]
             endings.append(Ending(index, index, not truncated[index], info))
-        following, rewards = trees.replaced(self._observations, finals), rewards.astype(np.float64)
+        following = trees.replaced(self._observations, finals)
+        rewards = scalar_rewards(rewards, self.num_envs)
         steps = Steps(previous, self._actions, rewards, following, terminated, truncated)
         return Transitions(ALL, steps, endings)
 
@@ -106,7 +108,7 @@ class VecRedistribution(RedistributionMixin, VecShapingWrapper):
     """
 
     def __init__(self, venv: VecEnv, model: Any = "auto", **options: Any) -> None:
-        shaper = Redistribution(*_spaces(venv), venv.num_envs, model, **options)
+        shaper = AttachedRedistribution(*_spaces(venv), venv.num_envs, model, **options)
         VecShapingWrapper.__init__(self, venv, shaper, monitor=not shaper.preserve_return)
 
 

@@ -15,6 +15,8 @@ from rudder_gym.frames import Frames
 MAX_STEPS = 200_000
 MIN_EPISODES = 32
 """This many are kept however many steps they have: no model learns much from fewer."""
+MAX_FITTED_STEPS = 1_000_000
+"""Of more steps than this, a fit gets a sample of the episodes."""
 MAX_BYTES = 512 * 2**20
 _FIT_BYTES = 16
 """What a fit allocates for each feature of each step: float32 matrices, four at its peak."""
@@ -31,7 +33,7 @@ class EpisodeBuffer:
     """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.features = capacity, 0
+        self.capacity, self.features, self._reserved = capacity, 0, 0
         self.episodes: list[Episode] = []
         self._returns: list[float] = []
         self._steps: list[int] = []
@@ -40,13 +42,9 @@ class EpisodeBuffer:
 
     def add(self, episode: Episode) -> None:
         """Remember `episode`, and forget others if there is no room."""
-        size = sum(a.nbytes for _, a in trees.leaves((episode.observations, episode.actions)))
+        size = trees.nbytes((episode.observations, episode.actions, episode.rewards))
         if size + len(episode) * self.features * _FIT_BYTES > MAX_BYTES:
-            warnings.warn(
-                f"an episode is too large to learn from within {MAX_BYTES >> 20} MiB; choose fewer "
-                "entries with keys=[...], or shorten the episodes",
-                stacklevel=2,
-            )
+            warn_too_large()
             return
         self.episodes.append(episode)
         self._returns.append(episode.total_reward)
@@ -54,6 +52,12 @@ class EpisodeBuffer:
         self._bytes.append(size)
         self._frame_bytes.append(_frame_bytes(episode))
         self._make_room()
+
+    def reserve(self, nbytes: int) -> None:
+        """Leave this much of the room to the episodes that are still running."""
+        self._reserved, has_grown = nbytes, nbytes > self._reserved
+        if has_grown:
+            self._make_room()
 
     def measure_frames(self) -> None:
         """Count what a fit has derived from frames, and keeps with them."""
@@ -63,14 +67,16 @@ class EpisodeBuffer:
     def _make_room(self) -> None:
         while len(self.episodes) > self.capacity:
             self._forget_one()
-        while True:
+        room = MAX_BYTES - self._reserved
+        while self.episodes:
             steps, in_frames = sum(self._steps), sum(self._frame_bytes)
-            needed = sum(self._bytes) + in_frames + steps * self.features * _FIT_BYTES
+            in_fit = min(steps, MAX_FITTED_STEPS) * self.features * _FIT_BYTES
+            needed = sum(self._bytes) + in_frames + in_fit
             if steps > MAX_STEPS and len(self.episodes) > MIN_EPISODES:
                 self._forget_one()
-            elif needed <= MAX_BYTES:
+            elif needed <= room:
                 return
-            elif in_frames > MAX_BYTES / 2:
+            elif in_frames > max(room, 0) / 2:
                 whole = np.flatnonzero(self._frame_bytes)
                 index = whole[least_needed([self._returns[each] for each in whole])]
                 self.episodes[index] = self.episodes[index].with_frames({})
@@ -82,6 +88,15 @@ class EpisodeBuffer:
         index = least_needed(self._returns)
         for column in (self.episodes, self._returns, self._steps, self._bytes, self._frame_bytes):
             del column[index]
+
+
+def warn_too_large() -> None:
+    """Say that an episode is left out because it does not fit."""
+    warnings.warn(
+        f"an episode is too large to learn from within {MAX_BYTES >> 20} MiB; choose fewer "
+        "entries with keys=[...], or shorten the episodes",
+        stacklevel=3,
+    )
 
 
 def _frame_bytes(episode: Episode) -> int:

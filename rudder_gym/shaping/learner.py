@@ -19,8 +19,8 @@ from rudder_gym.models.catalog import model_from_state
 from rudder_gym.models.encoded import BuiltInModel
 from rudder_gym.models.memory import Memory
 from rudder_gym.models.storage import FilePath, read_file, write_file
-from rudder_gym.models.validation import fitted_copy
-from rudder_gym.shaping import say
+from rudder_gym.models.validation import fitted_copy, sample_for_fit
+from rudder_gym.shaping import buffer, say
 from rudder_gym.shaping.buffer import EpisodeBuffer, episode_from_state, episode_state
 from rudder_gym.shaping.guide import Guide
 from rudder_gym.shaping.schedule import Schedule
@@ -43,6 +43,7 @@ class Learner:
         fits: How many refits there have been.
         version: Rises whenever the model's predictions change.
         episodes_seen: How many episodes were learned from, forgotten ones included.
+        is_in_use: Whether it was loaded from a file, or an agent has trained with it.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Learner:
         self.spaces = (self.memory.space, action_space)
         self.seed = seed
         self.fits = self.episodes_seen = self.version = 0
+        self.is_in_use = False
         self._buffer = EpisodeBuffer(capacity)
         self._failure = ""
         self._scores: list[say.HeldOutScore] = []
@@ -73,11 +75,6 @@ class Learner:
     def model(self) -> ReturnModel:
         """The version that scores new episodes. It is replaced, never changed."""
         return self.guide.model if self.guide else self._learned
-
-    @property
-    def is_fresh(self) -> bool:
-        """Whether it has neither played nor been given a fitted model."""
-        return not (self.episodes_seen or self.fits or self._learned.episodes_fitted)
 
     def start_from(self, demonstrations: Iterable[Episode]) -> None:
         """Keep `demonstrations`, and be guided by them."""
@@ -135,6 +132,10 @@ class Learner:
             )
             self._scores = say.recent([*self._scores, score])
         self._buffer.add(episode)
+
+    def reserve(self, nbytes: int) -> None:
+        """Leave this much of the memory limit to the episodes that are still running."""
+        self._buffer.reserve(nbytes)
 
     def update(self, revisable: bool = False) -> None:
         """Refit if that is due, and set the model's say.
@@ -219,17 +220,17 @@ class Learner:
                 progress, learned = state["guide"]
                 guide, model = Guide(model, **progress), read_model(learned)
             demonstrations = list(map(read_episode, state.get("demonstrations", ())))
-            buffer = EpisodeBuffer(self._buffer.capacity)
+            remembered = EpisodeBuffer(self._buffer.capacity)
             for each in state["episodes"]:
-                buffer.add(read_episode(each))
+                remembered.add(read_episode(each))
             scores = [say.HeldOutScore(*row) for row in state["scores"]]
             waits = state["steps_to_next_fit"], state["episodes_without_say"]
             self._schedule = Schedule(state["counts"][2], *waits, *state.get("rest", ()))
             self.fits, self.episodes_seen, _, self.seed = state["counts"]
-            self._learned, self._buffer, self._scores = model, buffer, scores
+            self._learned, self._buffer, self._scores = model, remembered, scores
             if demonstrations:  # a run that had none is resumed with those that it is given now
                 self.demonstrations, self.guide = demonstrations, guide
-            self.version += 1
+            self.version, self.is_in_use = self.version + 1, True
 
         read_file(path, {"learner": restore})
 
@@ -247,14 +248,17 @@ class Learner:
         from rudder_gym.models.torch_state import isolated_torch
 
         remembered = self._buffer.episodes
-        known = [*self.demonstrations, *remembered]
-        if not remembered or all_equal(np.array([episode.total_reward for episode in known])):
+        returns = [episode.total_reward for episode in (*self.demonstrations, *remembered)]
+        if not remembered or all_equal(np.array(returns)):
             return None
         # First, so that a fit that raises is not retried at once.
         self._schedule.plan(self.episodes_seen, remembered, earned, self._scores)
+        seed, played = self.seed + self.fits, Experience(remembered, *self.spaces)
+        sample = sample_for_fit(played, buffer.MAX_FITTED_STEPS, FIRST_FIT, seed)
+        known = played.replaced([*self.demonstrations, *sample])
         try:
-            with isolated_torch(self.seed + self.fits):
-                refitted = fitted_copy(self._learned, Experience(known, *self.spaces))
+            with isolated_torch(seed):
+                refitted = fitted_copy(self._learned, known)
         except Exception as error:
             self._failure = repr(error)
             raise
@@ -263,6 +267,11 @@ class Learner:
         if refitted.is_exact:
             self._schedule.rest_while_exact(self.episodes_seen, remembered)
         return refitted
+
+
+def episodes_seen_in(file: io.BytesIO) -> int:
+    """The `episodes_seen` of a saved learner."""
+    return read_file(file, {"learner": lambda state: int(state["counts"][1])})
 
 
 def _built_in(model: ReturnModel) -> BuiltInModel:

@@ -7,7 +7,6 @@ import multiprocessing
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -17,12 +16,11 @@ from rudder_gym.arguments import as_seed
 from rudder_gym.episodes import Episode
 from rudder_gym.models.base import ReturnModel
 from rudder_gym.models.catalog import as_model
-from rudder_gym.models.memory import Recording
-from rudder_gym.models.rewards import Ledger, settle
+from rudder_gym.models.rewards import Ledger
 from rudder_gym.models.storage import FilePath
 from rudder_gym.models.trackers import BuiltInTracker, Steps, TrackerPool
-from rudder_gym.shaping.buffer import MAX_STEPS
 from rudder_gym.shaping.learner import Learner
+from rudder_gym.shaping.recorder import Recorder
 from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.shaper import Ending, LearningMixin, Transitions
 from rudder_gym.trees import Tree
@@ -31,13 +29,8 @@ _OTHER_SCALE = 10.0
 """A return this many widths outside the model's range of returns is on another scale."""
 
 
-@dataclass
-class _Recorded:
-    """An episode under way that will be learned from, with the model version that scores it."""
-
-    model: ReturnModel | None
-    recording: Recording
-    predictions: list[float] = field(default_factory=list)
+Listener = Callable[[int, Episode], None]
+"""Gets the env index and the episode, for each episode that is learned from."""
 
 
 class Redistribution:
@@ -45,8 +38,8 @@ class Redistribution:
 
     Attributes:
         returns: The true returns of the latest episodes.
-        listener: Called with the env index, the episode and its rewards, when one is learned from.
-            It is set while a replay buffer is relabelled.
+        episode_ids: For each env, a number that changes with every new episode.
+        steps_taken: For each env, the steps of its running episode so far.
     """
 
     def __init__(
@@ -75,11 +68,12 @@ class Redistribution:
         self._assume_fitted = not learn
         self._expected_range = getattr(given, "return_range", None)
         self.returns = RecentReturns(num_envs)
-        self.listener: Callable[[int, Episode, np.ndarray], None] | None = None
-        self._envs, self._taken = np.arange(num_envs), np.zeros(num_envs, int)
+        self._envs = np.arange(num_envs)
+        self.episode_ids, self.steps_taken = np.zeros(num_envs, int), np.zeros(num_envs, int)
         self._trackers, self._ledger = TrackerPool(num_envs), Ledger(num_envs)
         self._unstarted = set(range(num_envs))  # an episode gets its model on its first step
-        self._recorded: dict[int, _Recorded] = {}
+        self._recorder = Recorder(num_envs, self.learner.memory, action_space)
+        self._scorers: list[ReturnModel | None] = [None] * num_envs
         self._checked_process = False
 
     @property
@@ -92,6 +86,11 @@ class Redistribution:
         """Whether `model` may be asked for predictions."""
         has_learned = self.learner.fits or self.learner.guide or self.model.episodes_fitted
         return bool(has_learned or self._assume_fitted)
+
+    @property
+    def say(self) -> float:
+        """The model's share in the rewards of the next episode."""
+        return float(self.model.say) if self.has_fitted_model else 0.0
 
     @property
     def recent_returns(self) -> deque[float]:
@@ -108,12 +107,11 @@ class Redistribution:
         self.returns.invalidate(env_index)
         if env_index in self._unstarted:
             self._follow(env_index, None)
-        self._recorded.pop(env_index, None)
+        self._recorder.drop(env_index)
 
     def stats(self) -> dict[str, Any]:
         """The true returns, and how the model is doing."""
-        say = float(self.model.say) if self.has_fitted_model else 0.0
-        error = self.learner.held_out_error
+        say, error = self.say, self.learner.held_out_error
         is_idle = not self.learn and self.model.episodes_fitted == 0
         why = (
             "the wrapper is frozen, and has no fitted model"
@@ -130,7 +128,11 @@ class Redistribution:
         }
 
     def rewards(self, transitions: Transitions) -> np.ndarray:
-        """The rewards (B,) to pay.
+        """The rewards (B,) to pay."""
+        return self.score(transitions)
+
+    def score(self, transitions: Transitions, relabeller: Listener | None = None) -> np.ndarray:
+        """`rewards`, perhaps for a `relabeller` that rewrites them when the model changes.
 
         If this raises, nothing was paid, and the episodes that go on settle it on their last step.
         Episodes that could not be scored pass rewards through, and are not learned from.
@@ -142,17 +144,17 @@ class Redistribution:
             if self._unstarted:
                 for env_index in sorted(self._unstarted.intersection(self._envs[envs].tolist())):
                     self._start(env_index)
-            paid = self._score(transitions)
+            paid = self._pay(transitions)
             is_scored = True
             for total in totals:
                 self._check_scale(total)
             if transitions.endings and self.learn:
-                self._learn_from(transitions)
+                self._learn_from(transitions, relabeller)
             return paid
         except BaseException:
             for env_index in () if is_scored else self._envs[envs].tolist():
                 self._follow(env_index, None)
-                self._recorded.pop(env_index, None)
+                self._recorder.drop(env_index)
             self._ledger.remainder[envs] = unpaid[envs] + np.where(np.isfinite(rewards), rewards, 0)
             raise
         finally:
@@ -174,7 +176,8 @@ class Redistribution:
         model = self.model if self.has_fitted_model and self.model.has_credit else None
         self._follow(env_index, model)
         if self.learn:
-            self._recorded[env_index] = _Recorded(model, Recording(self.learner.memory))
+            self._scorers[env_index] = model
+            self._recorder.start(env_index)
 
     def _follow(self, env_index: int, model: ReturnModel | None) -> None:
         """Score the rest of an episode with `model`, or without one pass its rewards through."""
@@ -184,64 +187,48 @@ class Redistribution:
 
     def _forget(self, env_index: int) -> None:
         self._unstarted.add(env_index)
-        self._recorded.pop(env_index, None)
-        self._ledger.remainder[env_index] = self._taken[env_index] = 0
+        self._recorder.drop(env_index)
+        self._ledger.remainder[env_index] = self.steps_taken[env_index] = 0
+        self.episode_ids[env_index] += 1
 
-    def _score(self, transitions: Transitions) -> np.ndarray:
+    def _pay(self, transitions: Transitions) -> np.ndarray:
         envs, steps, endings = transitions
         if not (is_finite := np.isfinite(steps.rewards)).all():
             reward, env_index = steps.rewards[~is_finite][0], self._envs[envs][~is_finite][0]
             raise ValueError(
-                f"the reward is {reward} at step {self._taken[env_index]} of env {env_index}, "
+                f"the reward is {reward} at step {self.steps_taken[env_index]} of env {env_index}, "
                 "which is not finite"
             )
         predictions = self._trackers.step(envs, steps)
         paid = self._ledger.pay(envs, predictions, steps.rewards)
-        self._taken[envs] += 1
-        if self._recorded:
-            self._record(transitions, predictions)
+        self.steps_taken[envs] += 1
+        self._recorder.add(envs, steps, predictions)
+        self.learner.reserve(self._recorder.nbytes)
         for ending in endings if self.preserve_return else ():
             paid[ending.position] += self._ledger.remainder[ending.env_index]
         return paid
 
-    def _record(self, transitions: Transitions, predictions: np.ndarray) -> None:
-        envs, steps, _ = transitions
-        parts = self._envs[envs].tolist(), *steps[:2], steps.rewards.tolist(), predictions.tolist()
-        for env_index, observation, action, reward, prediction in zip(*parts, strict=True):
-            if (recorded := self._recorded.get(env_index)) is None:
-                continue
-            if len(recorded.predictions) < MAX_STEPS:
-                recorded.recording.add(observation, action, reward)
-                recorded.predictions.append(prediction)
-            else:
-                del self._recorded[env_index]
-                warnings.warn(
-                    f"an episode past {MAX_STEPS:,} steps is not learned from", stacklevel=2
-                )
-
-    def _learn_from(self, transitions: Transitions) -> None:
+    def _learn_from(self, transitions: Transitions, relabeller: Listener | None) -> None:
         seen, refusals = self.learner.episodes_seen, []
         for ending in transitions.endings:
-            if ending.env_index in self._recorded and not ending.is_lost:
-                try:
-                    self._remember(ending, transitions.steps)
-                except ValueError as error:  # the other envs' episodes are still good
-                    refusals.append(f"the episode that env {ending.env_index} has ended: {error}")
+            try:
+                if not ending.is_lost:
+                    self._remember(ending, transitions.steps, relabeller)
+            except ValueError as error:  # the other envs' episodes are still good
+                refusals.append(f"the episode that env {ending.env_index} has ended: {error}")
         if self.learner.episodes_seen > seen:
-            self.learner.update(revisable=self.listener is not None)
+            self.learner.update(revisable=relabeller is not None)
         if refusals:
             raise ValueError(refusals[0])
 
-    def _remember(self, ending: Ending, steps: Steps) -> None:
+    def _remember(self, ending: Ending, steps: Steps, relabeller: Listener | None) -> None:
         position, env_index, terminated, _ = ending
-        recorded, last = self._recorded[env_index], steps.following[position]
-        episode = recorded.recording.finish(last, not terminated, self.learner.spaces[1])
-        predictions = np.array(recorded.predictions)
-        self.learner.remember(episode, recorded.model, predictions)
-        if self.listener:
-            say = self._ledger.say[env_index]
-            paid = settle(predictions, episode.rewards, say, self.preserve_return)
-            self.listener(env_index, episode, paid)
+        if recorded := self._recorder.finish(env_index, steps.following[position], not terminated):
+            episode, predictions = recorded
+            self.learner.reserve(self._recorder.nbytes)
+            self.learner.remember(episode, self._scorers[env_index], predictions)
+            if relabeller:
+                relabeller(env_index, episode)
 
     def _check_scale(self, total: float) -> None:
         if self._expected_range is None or self.learner.fits:

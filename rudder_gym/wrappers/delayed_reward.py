@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rudder_gym.arguments import whole_number
+from rudder_gym.arguments import scalar_reward, whole_number
 from rudder_gym.wrappers.base import StepResult, Wrapper
 
 
@@ -38,7 +38,7 @@ class DelayedReward(Wrapper):
     def _step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
-        self._withheld += float(reward)
+        self._withheld += scalar_reward(reward)
         paid = 0.0
         if terminated or truncated or (self.every and self._steps % self.every == 0):
             paid, self._withheld = self._withheld, 0.0

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rudder_gym import trees
+from rudder_gym.arguments import scalar_reward
 from rudder_gym.envs.minerl_tasks import DIAMOND_REWARD, goal_of, pays_by_quantity, reached
 from rudder_gym.wrappers.base import StepResult, Wrapper
 
@@ -41,7 +42,7 @@ class MineRLSuccess(Wrapper):
 
     def _step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._rewards.append(float(reward))
+        self._rewards.append(scalar_reward(reward))
         self._note_inventory(observation)
         paid = 0.0
         if terminated or truncated:

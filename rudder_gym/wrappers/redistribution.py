@@ -7,7 +7,8 @@ from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.episodes import Episode
 from rudder_gym.features import FeatureFunction
 from rudder_gym.models.catalog import model_class
-from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
+from rudder_gym.shaping.redistribution import RedistributionMixin
+from rudder_gym.wrappers.agent.link import AttachedRedistribution
 from rudder_gym.wrappers.single import ShapingWrapper
 
 
@@ -25,6 +26,8 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
             None draws a new seed.
         demonstrations: Episodes to start from; a few successes will do. They guide the agent from
             its first step until its own episodes take over, and are part of every refit.
+        attach: Find the SB3 agent that trains on this env, to relabel its replay buffer and to
+            resume a learner that was saved with it.
 
     Examples:
         >>> import gymnasium as gym, rudder_gym as rg
@@ -44,6 +47,7 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
         max_episodes: int = 512,
         seed: int | None = 0,
         demonstrations: Iterable[Episode] | None = None,
+        attach: bool = True,
     ) -> None:
         options = self._record(
             model=model,
@@ -52,9 +56,10 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
             max_episodes=max_episodes,
             seed=seed,
             demonstrations=demonstrations,
+            attach=attach,
         )
         env = from_gym(env)
-        shaper = Redistribution(env.observation_space, env.action_space, 1, **options)
+        shaper = AttachedRedistribution(env.observation_space, env.action_space, 1, **options)
         ShapingWrapper.__init__(self, env, shaper, monitor=not preserve_return)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 import gymnasium as gym
 
 from rudder_gym import trees
+from rudder_gym.arguments import scalar_reward
 from rudder_gym.models.trackers import ALL, Steps
 from rudder_gym.shaping.shaper import (
     HER_REFUSAL,
@@ -58,7 +59,7 @@ class ShapingWrapper(Wrapper):
             observation, reward, terminated, truncated, info = self.env.step(action)
             previous, self._observation = self._observation, trees.snapshot(observation)
             ends = bool(terminated), bool(truncated)
-            step = Steps.one(previous, chosen, float(reward), self._observation, *ends)
+            step = Steps.one(previous, chosen, scalar_reward(reward), self._observation, *ends)
         endings = [Ending(0, 0, terminated, info)] if any(ends) else []
         paid = self.shaper.rewards(Transitions(ALL, step, endings)).item()
         info = {**info, "original_reward": reward}

@@ -1,6 +1,7 @@
 """Reaching through a stack of wrappers: Gymnasium's, single or vector, and SB3's."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import gymnasium as gym
@@ -20,7 +21,13 @@ def layers(env: Any) -> Iterator[Any]:
 
 def is_a(layer: Any, *names: str) -> bool:
     """Whether `layer` is of a class with one of `names`, which saves importing its library."""
-    return any(kind.__name__ in names for kind in type(layer).__mro__)
+    kind: type = type(layer)
+    return not _class_names(kind).isdisjoint(names)
+
+
+@lru_cache
+def _class_names(kind: type) -> frozenset[str]:
+    return frozenset(each.__name__ for each in kind.__mro__)
 
 
 class StackControls:

@@ -9,10 +9,10 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from rudder_gym import trees
-from rudder_gym.arguments import require_single_agent
+from rudder_gym.arguments import require_single_agent, scalar_rewards
 from rudder_gym.models.trackers import ALL, Steps
 from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
-from rudder_gym.shaping.redistribution import Redistribution, RedistributionMixin
+from rudder_gym.shaping.redistribution import RedistributionMixin
 from rudder_gym.shaping.shaper import (
     Ending,
     RewardShaper,
@@ -20,8 +20,9 @@ from rudder_gym.shaping.shaper import (
     final_observation,
     invalidating_on_failure,
 )
+from rudder_gym.wrappers.agent.link import AttachedRedistribution
 from rudder_gym.wrappers.order import OrderCheck
-from rudder_gym.wrappers.stack import GYMNASIUM_POOLS, StackControls
+from rudder_gym.wrappers.stack import GYMNASIUM_POOLS, StackControls, is_a
 
 
 class VectorShapingWrapper(StackControls, VectorWrapper):
@@ -54,37 +55,42 @@ class VectorShapingWrapper(StackControls, VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, np.ndarray, Any, Any, Any]:
         if not len(self._observations):
             raise gym.error.ResetNeeded("call reset() before step()")
-        chosen = trees.unbatch(self.single_action_space, actions, self.num_envs)
+        chosen = trees.unbatch(self.single_action_space, _as_numpy(actions), self.num_envs)
         with invalidating_on_failure(self.shaper, self.num_envs):
             observations, rewards, terminated, truncated, infos = self.env.step(actions)
             previous, self._observations = self._observations, self._each(observations)
             real = ~self._resetting
-            terminal, cut = np.array([terminated, truncated], bool)
+            terminal, cut = np.array(_as_numpy((terminated, truncated)), bool)
             self._resetting = (terminal | cut) & (self._mode == AutoresetMode.NEXT_STEP)
             envs, endings, finals = np.flatnonzero(real), [], {}
             for position in np.flatnonzero((terminal | cut)[envs]).tolist():
                 env_index = int(envs[position])
                 info = _info_of(infos, env_index)
                 if self._mode == AutoresetMode.SAME_STEP:
-                    finals[env_index] = final_observation(info, "final_obs", previous[env_index])
+                    final = final_observation(info, "final_obs", previous[env_index])
+                    finals[env_index] = trees.snapshot(_as_numpy(final))
                     info = info.get("final_info", {})
                 endings.append(Ending(position, env_index, terminal[env_index], info))
             following = trees.replaced(self._observations, finals)
-            steps = Steps(previous, chosen, np.array(rewards, np.float64), following, terminal, cut)
+            given = np.asarray(_as_numpy(rewards))
+            own = scalar_rewards(given, self.num_envs)
+            steps = Steps(previous, chosen, own, following, terminal, cut)
             rows, steps = (ALL, steps) if real.all() else (envs, steps.take(envs))
-        paid = np.array(rewards, dtype=np.result_type(rewards, np.float32))
+        paid = own.astype(np.result_type(given, np.float32))
         paid[real] = self.shaper.rewards(Transitions(rows, steps, endings))
-        return observations, paid, terminated, truncated, _with_original(infos, rewards, real)
+        if _is_tensor(rewards):
+            paid = _like(rewards, paid)
+        return observations, paid, terminated, truncated, _with_original(infos, given, real)
 
     def _each(self, observations: Any) -> trees.Batch:
-        return trees.unbatch(self.single_observation_space, observations, self.num_envs)
+        return trees.unbatch(self.single_observation_space, _as_numpy(observations), self.num_envs)
 
 
 class VectorRedistribution(RedistributionMixin, VectorShapingWrapper):
     """`RewardRedistribution` for a Gymnasium vector env, with the same options and one learner."""
 
     def __init__(self, env: VectorEnv, model: Any = "auto", **options: Any) -> None:
-        shaper = Redistribution(*_spaces(env), env.num_envs, model, **options)
+        shaper = AttachedRedistribution(*_spaces(env), env.num_envs, model, **options)
         VectorShapingWrapper.__init__(self, env, shaper, changes_sums=not shaper.preserve_return)
 
 
@@ -107,6 +113,22 @@ def _spaces(env: VectorEnv) -> tuple[gym.Space, gym.Space]:
     return env.single_observation_space, env.single_action_space
 
 
+def _is_tensor(value: Any) -> bool:
+    return is_a(value, "Tensor")
+
+
+def _as_numpy(tree: trees.Tree) -> trees.Tree:
+    """`tree` with arrays in place of torch tensors, which GPU simulators return."""
+    return trees.map_leaves(lambda x: x.numpy(force=True) if _is_tensor(x) else x, tree)
+
+
+def _like(tensor: Any, values: np.ndarray) -> Any:
+    """`values` as a tensor on the device of `tensor`."""
+    import torch
+
+    return torch.from_numpy(values).to(tensor.device)
+
+
 def _info_of(infos: Any, env_index: int) -> dict[str, Any]:
     """The parts of one env's info that shapers read, from Gymnasium's batched form or a list."""
     if isinstance(infos, list):
@@ -115,7 +137,7 @@ def _info_of(infos: Any, env_index: int) -> dict[str, Any]:
     info = {
         key: infos[key][env_index]
         for key in has & {"error", "final_obs"}
-        if isinstance(infos[key], np.ndarray)
+        if isinstance(infos[key], np.ndarray) or _is_tensor(infos[key])
     }
     return info | {key: _info_of(infos[key], env_index) for key in has & {"final_info"}}
 
