@@ -29,11 +29,15 @@ def interquartile_mean(values: ArrayLike) -> np.ndarray:
     return ordered @ weights * 2
 
 
+def bootstrap_picks(count: int) -> np.ndarray:
+    """Indices of bootstrap samples, one sample a row. They depend on `count` alone."""
+    return np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+
+
 def resampled(values: ArrayLike) -> np.ndarray:
     """Interquartile means of bootstrap samples. Equally many values are resampled in pairs."""
     values = np.asarray(values, dtype=float)
-    picks = np.random.default_rng(0).integers(len(values), size=(_RESAMPLES, len(values)))
-    return interquartile_mean(values[picks])
+    return interquartile_mean(values[bootstrap_picks(len(values))])
 
 
 def with_interval(centre: float | np.ndarray, samples: np.ndarray, digits: int) -> str:

@@ -29,8 +29,8 @@ SEEDS = 5
 PUBLISHED = Path(__file__).parents[1] / "results" / "agents.csv"
 SUCCESS_WINDOW, SUCCESS_RATE = 20, 0.9
 _CURVE_POINTS = 16
-_COLOURS = {"plain": "C7", "ours": "C0", "limit": "k", "hopfield": "C9", "rrd": "C1", "ircr": "C2"}
-_COLOURS |= {"unsettled": "C4", "no-bootstrap": "C5", "undiscounted": "C3", "spread": "C3"}
+COLOURS = {"plain": "C7", "ours": "C0", "limit": "k", "hopfield": "C9", "rrd": "C1", "ircr": "C2"}
+COLOURS |= {"unsettled": "C4", "no-bootstrap": "C5", "undiscounted": "C3", "spread": "C3"}
 _LABELS = {"rrd": "rrd-style"}  # it has our learner, and not the published one
 
 
@@ -66,7 +66,7 @@ def summarised(run: Row) -> Row:
         **{key: run[key] for key in ("task", "arm", "seed", "steps", "final")},
         "last_quarter": last_quarter(run),
         "steps_to_90": steps_to_success(run) if TASKS[run["task"]].is_key_chest else "",
-        "curve": f"[{' '.join(f'{value:.4g}' for value in _curve(run))}]",
+        "curve": f"[{' '.join(f'{value:.4g}' for value in learning_curve(run))}]",
     }
 
 
@@ -141,20 +141,20 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
         for arm in TASKS[task].arms:
             curves = [text.strip("[]").split() for text in _column(rows, task, arm, "curve")]
             label = _LABELS.get(arm, arm)
-            figures.band(ax, edges[1:] / 1000, np.array(curves, float), label, _COLOURS[arm])
+            figures.band(ax, edges[1:] / 1000, np.array(curves, float), label, COLOURS[arm])
         ax.set_title(task)
     axes[0].figure.supxlabel("thousands of steps")
     axes[0].figure.supylabel("true return in training")
     figures.save(axes, path)
 
 
-def _edges(steps: int) -> np.ndarray:
-    return np.linspace(0, steps, _CURVE_POINTS + 1)
+def _edges(steps: int, points: int = _CURVE_POINTS) -> np.ndarray:
+    return np.linspace(0, steps, points + 1)
 
 
-def _curve(run: Row) -> np.ndarray:
+def learning_curve(run: Row, points: int = _CURVE_POINTS) -> np.ndarray:
     """The mean true return in each of equal stretches of training."""
-    edges = _edges(run["steps"])
+    edges = _edges(run["steps"], points)
     counts, totals = (
         np.histogram(run["ends"], edges, weights=w)[0] for w in (None, run["returns"])
     )
@@ -164,7 +164,7 @@ def _curve(run: Row) -> np.ndarray:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--arms", nargs="*", choices=_COLOURS, default=list(_COLOURS))
+    parser.add_argument("--arms", nargs="*", choices=COLOURS, default=list(COLOURS))
     options = parse_options(parser, arguments, "agents")
     cells = [
         {"task": task, "arm": arm, "seed": seed, "steps": TASKS[task].steps}

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
@@ -14,6 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import rudder_gym as rg
 from benchmarks.envs import catalog
+from benchmarks.envs.natural.scored import DenseReward
 from rudder_gym.envs.key_chest import ExactModel
 from rudder_gym.pictures import is_picture
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
@@ -58,6 +60,8 @@ class Task:
     Attributes:
         delay: Withhold the env's rewards to the end, except in the limit.
         late: The env's rewards are late by nature, and the limit makes it with `on_time=True`.
+        scored: The env has a `score()`, and the limit is paid its change on each step.
+        masked: The env has `action_masks()`, and the agent is MaskablePPO.
         sampled: Evaluate with sampled actions.
     """
 
@@ -68,6 +72,8 @@ class Task:
     settings: dict[str, Any] = field(default_factory=dict)
     delay: bool = False
     late: bool = False
+    scored: bool = False
+    masked: bool = False
     sampled: bool = False
     recent_steps: int = 0
     flatten: bool = False
@@ -115,7 +121,7 @@ _MUJOCO: dict[str, Any] = {
 }
 _ONE_ENV: dict[str, Any] = {"settings": {"n_steps": 1024, "batch_size": 128}}
 _FLAT: dict[str, Any] = {**_ONE_ENV, "flatten": True, "sampled": True}
-_LIGHT: dict[str, Any] = {
+LIGHT: dict[str, Any] = {
     "settings": {"n_steps": 128, "batch_size": 256, "n_epochs": 5, "learning_rate": 1e-3},
     "envs": 16,
     "normalize": True,
@@ -124,23 +130,23 @@ _LIGHT: dict[str, Any] = {
 }
 _MDP, _POMDP = "KeyChest-MDP-nk3-pl50-v0", "KeyChest-POMDP-nk3-pl50-v0"
 TASKS = {
-    "lagged": Task("Lagged", 40_000, _LIMITED, late=True, **_LIGHT),
-    "trade": Task("Trade", 60_000, _LIMITED, delay=True, **_LIGHT),
-    "dose": Task("Dose", 60_000, _LIMITED, late=True, **_LIGHT),
-    "umbrella": Task("Umbrella", 160_000, _LIMITED, late=True, **_LIGHT),
-    "key-to-door": Task("KeyToDoor", 100_000, _LIMITED, late=True, **_LIGHT),
+    "lagged": Task("Lagged", 40_000, _LIMITED, late=True, **LIGHT),
+    "trade": Task("Trade", 60_000, _LIMITED, delay=True, **LIGHT),
+    "dose": Task("Dose", 60_000, _LIMITED, late=True, **LIGHT),
+    "umbrella": Task("Umbrella", 160_000, _LIMITED, late=True, **LIGHT),
+    "key-to-door": Task("KeyToDoor", 100_000, _LIMITED, late=True, **LIGHT),
     "repeat-previous": Task(
         "popgym:popgym-RepeatPreviousEasy-v0",
         40_000,
         _LIMITED,
         delay=True,
         recent_steps=8,
-        **_LIGHT,
+        **LIGHT,
     ),
     "lunar-lander": Task(
-        "LunarLander-v3", 150_000, _LIMITED, delay=True, **{**_LIGHT, "evaluation_episodes": 32}
+        "LunarLander-v3", 150_000, _LIMITED, delay=True, **{**LIGHT, "evaluation_episodes": 32}
     ),
-    "icu-sepsis": Task("ICU-Sepsis", 60_000, _UNLIMITED, **{**_LIGHT, "normalize": False}),
+    "icu-sepsis": Task("ICU-Sepsis", 60_000, _UNLIMITED, **{**LIGHT, "normalize": False}),
     "key-chest-mdp-ppo": Task(_MDP, 32_000, (*_LIMITED, "hopfield"), sampled=True),
     "key-chest-mdp-dqn": Task(
         _MDP, 24_000, ("plain", "ours", "limit", "hopfield"), DQN, sampled=True
@@ -167,18 +173,18 @@ TASKS = {
     ),
     "pendulum-dense": Task("Pendulum-v1", 80_000, ("plain", "ours"), **_PENDULUM),
     "noisy-return": Task("NoisyReturn", 20_000, _UNLIMITED, settings={"n_steps": 512}, envs=4),
-    "lottery": Task("Lottery", 40_000, _UNLIMITED, **_LIGHT),
-    "weather": Task("Weather", 40_000, _UNLIMITED, delay=True, **_LIGHT),
-    "dispatch-dense": Task("Dispatch", 40_000, _UNLIMITED, **_LIGHT),
+    "lottery": Task("Lottery", 40_000, _UNLIMITED, **LIGHT),
+    "weather": Task("Weather", 40_000, _UNLIMITED, delay=True, **LIGHT),
+    "dispatch-dense": Task("Dispatch", 40_000, _UNLIMITED, **LIGHT),
     "door-key-ppo": Task("DoorKey", 30_000, _UNLIMITED, **_FLAT),
     "catch-ppo": Task("Catch", 30_000, _LIMITED, delay=True, **_FLAT),
-    "long-catch-ppo": Task("LongCatch", 100_000, _LIMITED, delay=True, **_LIGHT),
-    "minatar-breakout": Task("MinAtar/breakout", 200_000, _LIMITED, delay=True, **_LIGHT),
-    "minatar-invaders": Task("MinAtar/space_invaders", 200_000, _LIMITED, delay=True, **_LIGHT),
-    "minatar-seaquest": Task("MinAtar/seaquest", 200_000, _LIMITED, delay=True, **_LIGHT),
+    "long-catch-ppo": Task("LongCatch", 100_000, _LIMITED, delay=True, **LIGHT),
+    "minatar-breakout": Task("MinAtar/breakout", 200_000, _LIMITED, delay=True, **LIGHT),
+    "minatar-invaders": Task("MinAtar/space_invaders", 200_000, _LIMITED, delay=True, **LIGHT),
+    "minatar-seaquest": Task("MinAtar/seaquest", 200_000, _LIMITED, delay=True, **LIGHT),
     "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_ONE_ENV),
 }
-DISPATCH = Task("Dispatch", 0, (), delay=True, **_LIGHT)
+DISPATCH = Task("Dispatch", 0, (), delay=True, **LIGHT)
 """The scheduling task of the speed benchmark."""
 
 
@@ -196,6 +202,8 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
     def maker(env: gym.Env) -> Callable[[], gym.Env]:
         if task.delay and arm != "limit":
             env = rg.DelayedReward(env)
+        if task.scored and arm == "limit":
+            env = DenseReward(env)
         if arm == "no-bootstrap":
             env = EndsAtTimeLimit(env)
         if task.is_key_chest and arm == "limit":
@@ -214,12 +222,18 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
     if task.normalize:
         venv = VecNormalize(venv, norm_obs=not is_picture(venv.observation_space))
     settings = task.settings | ({"gamma": 1.0, "gae_lambda": 1.0} if arm == "undiscounted" else {})
-    return task.algorithm("MlpPolicy", venv, seed=seed, **settings), monitors
+    algorithm: Any = MaskablePPO if task.masked else task.algorithm
+    return algorithm("MlpPolicy", venv, seed=seed, **settings), monitors
 
 
 def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
     """Train one agent. Returns its training episodes' true returns, and its final true return."""
-    spec = TASKS[task]
+    agent, episodes = trained_agent(TASKS[task], arm, seed, steps)
+    return {**episodes, "final": evaluate(TASKS[task], agent)}
+
+
+def trained_agent(spec: Task, arm: str, seed: int, steps: int) -> tuple[Any, dict[str, Any]]:
+    """A trained agent, and the last steps and true returns of its training episodes."""
     torch.distributions.Distribution.set_default_validate_args(False)  # slow, and changes nothing
     agent, monitors = build_agent(spec, arm, seed)
     callback: BaseCallback | None = None
@@ -231,7 +245,7 @@ def train(task: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
     ends = np.concatenate([np.cumsum(m.get_episode_lengths()) * spec.envs for m in monitors])
     returns = np.concatenate([monitor.get_episode_rewards() for monitor in monitors])
     order = np.argsort(ends, kind="stable")[: np.count_nonzero(ends <= steps)]
-    return {"ends": ends[order], "returns": returns[order], "final": evaluate(spec, agent)}
+    return agent, {"ends": ends[order], "returns": returns[order]}
 
 
 def evaluate(task: Task, agent: Any | None) -> float:

@@ -11,6 +11,15 @@ import numpy as np
 from gymnasium import spaces
 
 from benchmarks.envs import late
+from benchmarks.envs.natural import (
+    deliveries,
+    engineering,
+    games,
+    molecules,
+    probes,
+    scheduling,
+    trading,
+)
 
 
 class NoisyReturn(gym.Env):
@@ -116,6 +125,24 @@ MAKERS: dict[str, Callable[..., gym.Env]] = {
     "DoorKey": door_key,
     "ICU-Sepsis": icu_sepsis,
     **{env.__name__: env for env in late.FixedLength.__subclasses__()},
+    "JobShop": scheduling.JobShop,
+    "Dispatching": scheduling.Dispatching,
+    "LogP": partial(molecules.Molecule, "logp"),
+    "QED": partial(molecules.Molecule, "qed"),
+    "RNA": molecules.RnaDesign,
+    "Minecart": deliveries.Minecart,
+    "Bottles": deliveries.bottles,
+    "Stocks": trading.Stocks,
+    "StocksOpenProfit": partial(trading.Stocks, shows_profit=True),
+    "ConnectFour": games.ConnectFour,
+    "Hex": games.Hex,
+    "DiscountingChain": probes.DiscountingChain,
+    "Contest": probes.Contest,
+    "Wear": probes.Wear,
+    "Loan": probes.Loan,
+    "Coating": engineering.Coating,
+    "Packing": engineering.Packing,
+    "Network": engineering.Network,
 }
 
 

@@ -1,0 +1,3 @@
+from benchmarks.agents.late.command import main
+
+main()
