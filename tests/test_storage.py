@@ -177,3 +177,14 @@ def test_an_error_in_saving_names_the_users_file(model, tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "open", refuse)  # permissions do not bind root
     with pytest.raises(PermissionError, match=r"denied: '.*mine\.model'$"):
         model.save(tmp_path / "mine.model")
+
+
+@pytest.mark.parametrize("folder", FORMATS)
+def test_every_kind_of_version_1_auto_model_keeps_its_choice_and_rewards(folder, tmp_path):
+    for name, expected in json.loads((folder / "auto" / "expected.json").read_text()).items():
+        episode = rg.Episode(*map(np.array, expected["episode"]))
+        model = rg.load_model(folder / "auto" / f"{name}.model")
+        model.save(tmp_path / name)
+        for each in (model, rg.load_model(tmp_path / name)):
+            assert each.choice == expected["choice"]
+            np.testing.assert_allclose(each.redistribute(episode), expected["rewards"], atol=1e-6)
