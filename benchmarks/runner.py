@@ -189,7 +189,7 @@ def _run_on_processes(function: CellFunction, pending: dict[Path, Row], workers:
 
 
 def _run_on_cluster(function: CellFunction, pending: dict[Path, Row], scheduler: str) -> _Outcomes:
-    from rudder_gym.extras import require
+    from rudder_gym._util.extras import require
 
     distributed = require("distributed", extra="cluster")
     with distributed.Client(scheduler) as client:

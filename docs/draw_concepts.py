@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-
 from rudder_gym.models.rewards import settle
 
 STEPS = np.arange(20)

@@ -11,17 +11,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from rudder_gym._util.files import real_path, replacing
+from rudder_gym.core.model import ReturnModel
+from rudder_gym.core.registry import constructor_arguments, make_model, model_class, model_names
+from rudder_gym.core.validation import cross_validate
+from rudder_gym.data.episodes import Episodes, all_equal
+from rudder_gym.data.sampling import sample_for_fit
 from rudder_gym.datasets import arrays, load, save
 from rudder_gym.datasets.minari import new_minari_folder
 from rudder_gym.datasets.minerl import env_folder, load_plain_twin
 from rudder_gym.datasets.sources import OPTIONS_OF, TABLE_SUFFIXES, files_of, kind_of
-from rudder_gym.episodes import Episodes, all_equal
 from rudder_gym.evaluation.credit import top_steps
 from rudder_gym.evaluation.plots import plot_credit
-from rudder_gym.models.catalog import MODEL_CLASSES, as_model, load_model, model_class
-from rudder_gym.models.encoded import BuiltInModel
-from rudder_gym.models.storage import real_path, replacing
-from rudder_gym.models.validation import cross_validate, sample_for_fit
+from rudder_gym.models import DEFAULT_IMITATOR
+from rudder_gym.saved.loading import as_model, load_model
 
 _COLUMN_FLAGS = ("episode", "action", "reward", "order", "observation")
 _FITTED_STEPS, _LEAST_FITTED_EPISODES = 50_000, 256
@@ -78,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--images", action="store_true", help="Crafter: observe pictures, not the inventory")
         add("--skip-damaged", action="store_true", help="warn about damaged files and go on")
     fit.add_argument("-o", "--output", metavar="MODEL", type=Path, required=True)
-    fit.add_argument("--model", choices=MODEL_CLASSES, help="default: hopfield, or auto for logs")
+    fit.add_argument("--model", choices=model_names(), help="default: hopfield, or auto for logs")
     fit.add_argument("--preset", choices=("quick", "paper", "minerl"), help="the paper's method")
     explain.add_argument("-o", "--output", metavar="PICTURE", type=Path, default="credit.png")
     explain.add_argument("--episode", help="an index or a name (default: the highest return)")
@@ -121,15 +124,17 @@ def _fit(options: argparse.Namespace) -> None:
     _check_output(options)
     is_log = kind_of(options.source) in ("table", "array") and not options.preset
     options.model = options.model or ("auto" if is_log else "hopfield")
-    if options.preset and options.model not in ("hopfield", "lstm"):
-        raise ValueError(f"the {options.model} model has no presets")
-    preset = {"preset": options.preset} if options.preset else {}
-    model = model_class(options.model)(keys=options.keys, seed=options.seed, **preset)
+    accepted = constructor_arguments(model_class(options.model))
+    given = {name: value for name in ("preset", "keys") if (value := getattr(options, name))}
+    if refused := given.keys() - accepted:
+        raise ValueError(f"the {options.model} model takes no --{min(refused)}")
+    model = make_model(options.model, seed=options.seed, **given)
     episodes = _load(options)
     returns = episodes.returns
     print(f"Read {len(episodes)} episodes, mean return {returns.mean():.3g}.", flush=True)
-    if all_equal(returns) and not (returns[0] and options.model in ("auto", "alignment")):
-        hint = "; for successes alone, use --model alignment" if returns[0] else ""
+    imitates = model.traits(episodes.observation_space, episodes.action_space).imitates
+    if all_equal(returns) and not (returns[0] and imitates):
+        hint = f"; for successes alone, use --model {DEFAULT_IMITATOR}" if returns[0] else ""
         raise ValueError(f"all returns are {returns[0]:g}, so there is nothing to learn{hint}")
     print(_held_out_score(model, episodes), flush=True)
     model.fit(episodes).save(options.output)
@@ -137,7 +142,7 @@ def _fit(options: argparse.Namespace) -> None:
     print(model.describe())
 
 
-def _held_out_score(model: BuiltInModel, episodes: Episodes) -> str:
+def _held_out_score(model: ReturnModel, episodes: Episodes) -> str:
     if np.count_nonzero(episodes.returns != np.median(episodes.returns)) < 2:
         return "No held-out score: there are too few episodes with different returns."
     result = cross_validate(model, episodes)
@@ -179,7 +184,7 @@ def _episode_index(episodes: Episodes, wanted: str | None) -> int:
 
 
 def _relabel(options: argparse.Namespace) -> None:
-    _check_output(options, *([] if options.model in MODEL_CLASSES else [options.model]))
+    _check_output(options, *([] if options.model in model_names() else [options.model]))
     output = options.output
     if output.suffix.lower() not in (*TABLE_SUFFIXES, *arrays.SUFFIXES):
         new_minari_folder(str(output))  # a bad id fails now, and not after the fit

@@ -180,6 +180,7 @@ class Counting(Task):
         return seen, np.nan if fault == "reward" else reward, *rest
 
 
+@rg.register("test-flaky")
 class Flaky(rg.AdditiveModel):
     """Raises each of `faults` in one fit. Its copies share that list."""
 
@@ -191,6 +192,9 @@ class Flaky(rg.AdditiveModel):
         if fault := self.next_fault():
             raise fault
         return super().fit(episodes)
+
+    def _settings(self):
+        return {}  # the faults are not saved
 
 
 def episodes_of(episodes, action_space):

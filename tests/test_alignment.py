@@ -9,7 +9,7 @@ import rudder_gym as rg
 from benchmarks.demonstrations import agents, rooms
 from benchmarks.envs.late import CraftChain
 from rudder_gym.cli import main
-from rudder_gym.models.successes import successes
+from rudder_gym.data.successes import successes
 from tests.recordings import minerl_arrays, write_run
 from tests.tasks import Anything, play, random_space
 

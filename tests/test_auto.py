@@ -7,10 +7,11 @@ from gymnasium import spaces
 
 import rudder_gym as rg
 from benchmarks.envs.late import Lagged, Umbrella
-from rudder_gym.models.earliness import lateness
-from rudder_gym.models.rewards import Ledger, settle
-from rudder_gym.models.trackers import BuiltInTracker
-from rudder_gym.models.validation import cross_validate, folds
+from rudder_gym.core.rewards import Ledger, settle
+from rudder_gym.core.trackers import BatchedTracker
+from rudder_gym.core.validation import cross_validate
+from rudder_gym.data.sampling import folds
+from rudder_gym.formula.lateness import lateness
 from tests.tasks import episodes_of, play
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -50,7 +51,7 @@ class Memorises(rg.ReturnModel):
         return self
 
     def tracker(self):
-        return BuiltInTracker()
+        return BatchedTracker()
 
     def predict(self, episode):
         return self.known.get(episode.observations.tobytes(), 0) + np.cumsum(episode.rewards)

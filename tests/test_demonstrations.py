@@ -13,6 +13,7 @@ from benchmarks.envs.late import CraftChain
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 from rudder_gym.shaping import learner
 from rudder_gym.shaping.guide import Guide
+from tests.learners import learner_of
 from tests.tasks import Counting, Task, play
 
 CHAIN = agents.TASKS["craft-chain"]
@@ -85,7 +86,7 @@ def test_failing_changes_neither_sums_nor_the_guidance(runs):
     for episode, paid in play(env, 60):
         assert sum(paid) == pytest.approx(episode.total_reward, abs=1e-9)
     assert (env.model.describe().count(", kept"), env.model.say) == (14, 1)
-    assert len(env.shaper.learner.demonstrations) == 4
+    assert len(learner_of(env).demonstrations) == 4
 
 
 def test_demonstrations_are_part_of_every_refit(runs):
@@ -122,11 +123,11 @@ def test_a_strategy_that_is_followed_in_vain_is_dropped():
     assert not env.stats()["guided"]
 
 
-@pytest.mark.parametrize(("first", "last", "is_spent"), [(0.7, 0.9, False), (0.9, 0.7, True)])
-def test_a_strategy_is_not_in_vain_while_the_agent_gets_further(first, last, is_spent):
+@pytest.mark.parametrize(("first", "last", "should_retire"), [(0.7, 0.9, False), (0.9, 0.7, True)])
+def test_a_strategy_is_not_in_vain_while_the_agent_gets_further(first, last, should_retire):
     record = [[0.0, 0.0, advance] for advance in np.linspace(first, last, 256)]
     guide = Guide(rg.AlignmentModel().fit(pulling_first((1, 0, 0))), True, 1.0, 1.0, 0.0, record)
-    assert guide.is_spent == is_spent
+    assert guide.should_retire == should_retire
 
 
 def test_an_agent_that_has_stopped_improving_learns_from_its_own_episodes():
@@ -158,7 +159,7 @@ def test_a_checkpoint_holds_the_demonstrations_and_the_guide(runs, tmp_path):
     second = rg.RewardRedistribution(CraftChain())
     second.load_learner(tmp_path / "learner")
     assert rg.load_model(tmp_path / "learner").choice == "alignment"
-    assert len(second.shaper.learner.demonstrations) == 4
+    assert len(learner_of(second).demonstrations) == 4
     paid = [[e.rewards for e in rg.collect(env, 10, seed=1)] for env in (first, second)]
     np.testing.assert_array_equal(*paid)
 
@@ -170,12 +171,12 @@ def test_an_agents_file_resumes_a_wrapper_that_has_demonstrations(runs, tmp_path
     env = wrapped()
     agent = DQN("MlpPolicy", env, learning_starts=10**6, seed=0)
     agent.learn(600, RedistributionCallback()).save(tmp_path / "agent")
-    oldest = env.shaper.learner._buffer.episodes[0]
+    oldest = learner_of(env).episodes[0]
     relabelled = agent.replay_buffer.rewards[:30, 0]
     np.testing.assert_allclose(relabelled, env.model.redistribute(oldest), atol=1e-6)
     env = wrapped()
     DQN.load(tmp_path / "agent", env).learn(60, RedistributionCallback())
-    assert env.shaper.learner.episodes_seen == 22
+    assert learner_of(env).episodes_seen == 22
 
 
 def with_camera():

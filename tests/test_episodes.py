@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import rudder_gym as rg
-from rudder_gym.features import Encoder
+from rudder_gym.encoding.features import Encoder
 from tests.tasks import Anything, ReusesArrays, Room
 
 BOX, TWO = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)

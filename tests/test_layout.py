@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import inspect
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import rudder_gym.datasets
 import rudder_gym.sb3
 
 PACKAGE = Path(rg.__file__).parent
-# A module may import from its own layer and from later ones.
+# A module may import from its own layer and from later ones. Those of one string are one layer.
 LAYERS = [
     "cli",
     "evaluation",
@@ -18,31 +19,58 @@ LAYERS = [
     "wrappers",
     "envs",
     "shaping",
+    "saved",
+    "auto",
     "models",
-    "features",
-    "screening",
-    "entries",
-    "episodes",
-    "players",
-    "frames",
-    "pictures",
-    "trees",
-    "progress",
-    "arguments",
-    "extras",
+    "formula",
+    "core",
+    "encoding data",
+    "_util",
 ]
+RANK = {package: rank for rank, layer in enumerate(LAYERS) for package in layer.split()}
+FILES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}
+}
+
+
+def imports_of(path):
+    """The package's modules that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                package, _, name = f"{start}{alias.name}".partition(".")
+                if package == "rudder_gym":
+                    yield name if name in FILES else name.rpartition(".")[0]
+
+
+IMPORTS = {module: set(imports_of(path)) for module, path in FILES.items()}
 
 
 def test_imports_point_down():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        layer = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0), f"{path} has a relative import"
-                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for package, *rest in (f"{start}{alias.name}".split(".") for alias in node.names):
-                    if package == "rudder_gym":
-                        assert LAYERS.index(rest[0]) >= layer, f"{path} imports {rest[0]}"
+    for module, imported in IMPORTS.items():
+        for other in imported:
+            assert RANK[other.split(".")[0]] >= RANK[module.split(".")[0]], (module, other)
+
+
+def test_no_files_import_each_other_in_a_cycle():
+    graphlib.TopologicalSorter(IMPORTS).prepare()
+
+
+def test_only_a_models_own_files_import_it():
+    for module, imported in IMPORTS.items():
+        for other in imported:
+            if other.startswith("models."):
+                assert module.split(".")[:2] == other.split(".")[:2], (module, other)
+
+
+def test_public_constructors_list_their_arguments():
+    for module in (rg, rudder_gym.sb3):
+        for name in set(module.__all__) - {"Tracker"}:  # a protocol has no constructor
+            parameters = inspect.signature(getattr(module, name)).parameters.values()
+            assert all(each.kind != each.VAR_KEYWORD for each in parameters), name
 
 
 def test_making_an_env_loads_neither_torch_nor_sb3():

@@ -12,7 +12,8 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
 
 import rudder_gym as rg
-from rudder_gym import datasets, trees
+from rudder_gym import datasets
+from rudder_gym._util import trees
 from rudder_gym.cli import main
 from rudder_gym.datasets.tables import files
 from tests.tasks import Anything, Counting, random_space

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import rudder_gym as rg
+from rudder_gym.encoding.encoded import EncodedEpisode
+from rudder_gym.encoding.history import HISTORIES
 from rudder_gym.envs.key_chest import sample_episodes
-from rudder_gym.models.history import HISTORIES
 from rudder_gym.models.hopfield.keys import MAPPINGS
 from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.lstm import LOOK_AHEAD, RudderNetwork, rudder_loss
-from rudder_gym.models.predictor import EncodedEpisode
 from tests.tasks import MODELS, Apples, Drift, Room, Switch, TMaze, accuracy, play
 
 

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import rudder_gym as rg
-from rudder_gym.models.fit import HEADROOM
+from rudder_gym.core.bound import HEADROOM
 from tests.tasks import MODELS, Apples, Task, episodes_of, play
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

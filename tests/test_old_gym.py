@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
+from tests.learners import learner_of
 
 
 class OldEnv:
@@ -72,7 +73,7 @@ def test_time_outs_and_errors_are_truncations(old, flags, learned):
     env = rg.HopfieldRedistribution(old)
     env.reset()
     assert [env.step({"craft": 0}) for _ in range(old.steps)][-1][2:4] == flags
-    assert env.shaper.learner.episodes_seen == learned
+    assert learner_of(env).episodes_seen == learned
 
 
 @pytest.mark.parametrize(("success", "paid"), [(1024, 1), (2048, 0)])

@@ -3,13 +3,13 @@ import itertools
 import numpy as np
 import pytest
 
-from rudder_gym import frames as frames_module
-from rudder_gym.frames import Frames
-from rudder_gym.models.picture import events
-from rudder_gym.models.picture.census import Census
-from rudder_gym.models.picture.events import Event
-from rudder_gym.models.picture.palette import Palette, Survey
-from rudder_gym.pictures import as_planes, pool
+from rudder_gym.data import frames as frames_module
+from rudder_gym.data.frames import Frames
+from rudder_gym.data.pictures import as_planes, pool
+from rudder_gym.encoding import events
+from rudder_gym.encoding.event_counts import EventCounts
+from rudder_gym.encoding.events import Event
+from rudder_gym.encoding.palette import Palette, PixelStatistics
 
 GREYS = Palette(low=0.0, step=1.0, channels=1, block=1, is_rgb=False)
 
@@ -50,7 +50,7 @@ def test_both_ways_of_counting_agree_with_sets_of_cells(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     shape, shades = rng.integers(5, 31, 2), rng.choice([3, 12, 40])
     pictures = rng.integers(shades, size=(6, *shape)) * (rng.random((6, *shape)) < 0.1)
-    census = Census.of(Frames.of(pictures).packed(), GREYS)
+    census = EventCounts.of(Frames.of(pictures).packed(), GREYS)
     colours = GREYS.colours(as_planes(pictures))
     around = np.stack([colours[:, :-1], colours[:, 1:]], axis=1)
     for key in rng.choice(census.keys, 60):
@@ -65,7 +65,7 @@ def test_both_ways_of_counting_agree_with_sets_of_cells(seed, monkeypatch):
 def test_a_piece_has_the_census_of_its_own_pictures():
     pictures = np.random.default_rng(0).integers(3, size=(300, 6, 7))
     piece = Frames.of(pictures).between(100, 290).between(150, 160)
-    cut, own = Census.of(piece, GREYS), Census.of(Frames.of(pictures[250:261]), GREYS)
+    cut, own = EventCounts.of(piece, GREYS), EventCounts.of(Frames.of(pictures[250:261]), GREYS)
     for part in ("keys", "edges", "times", "counts"):
         np.testing.assert_array_equal(getattr(cut, part), getattr(own, part))
 
@@ -73,7 +73,7 @@ def test_a_piece_has_the_census_of_its_own_pictures():
 def test_a_thing_that_moves_does_not_vanish():
     pictures = np.zeros((3, 8, 8), int)
     pictures[0, 2, 7] = pictures[1, 3, 6] = 1
-    census = Census.of(Frames.of(pictures), GREYS)
+    census = EventCounts.of(Frames.of(pictures), GREYS)
     assert census.series(Event(events.LEAVES, 0, 0, 0, 1).key).tolist() == [1, 1]
     assert census.series(Event(events.VANISHES, 0, 0, 0, 1).key).tolist() == [0, 1]
 
@@ -96,7 +96,7 @@ def test_height_and_width_are_found(shape, planes):
 def test_a_stack_and_enlarged_pixels_are_recognised():
     pictures = np.random.default_rng(0).integers(2, size=(12, 8, 8, 3)).repeat(5, 1).repeat(5, 2)
     stacks = np.stack([pictures[t : t + 4] for t in range(9)])
-    palette = Palette.of([Survey.of(Frames.of(stacks))])
+    palette = Palette.of([PixelStatistics.of(Frames.of(stacks))])
     assert (palette.channels, palette.block, palette.is_rgb) == (3, 5, True)
 
 

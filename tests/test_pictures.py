@@ -8,9 +8,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTran
 
 import rudder_gym as rg
 from benchmarks.credit.agreement import agreement
-from rudder_gym.pictures import pool
+from rudder_gym.core.capabilities import regions_of
+from rudder_gym.data import buffer, recorder
+from rudder_gym.data.pictures import pool
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
-from rudder_gym.shaping import buffer, recorder
+from tests.learners import learner_of
 from tests.picture_tasks import DRAWINGS, RGB, Coins, assert_finds_the_rewards, withheld
 from tests.tasks import TMaze
 
@@ -287,7 +289,7 @@ def test_a_learner_keeps_only_what_its_model_asks_for():
     def remembered(model):
         wrapped = rg.RewardRedistribution(rg.DelayedReward(with_a_clock(Coins())), model)
         rg.collect(wrapped, 1)
-        episode = wrapped.shaper.learner._buffer.episodes[0]
+        episode = learner_of(wrapped).episodes[0]
         return episode.observations["pov"].shape[1:], [f.shape for f in episode.frames.values()]
 
     assert remembered("auto") == ((8, 8), [(24, 24, 3)])
@@ -300,7 +302,7 @@ def test_short_of_memory_a_learner_drops_old_pictures_and_keeps_their_episodes(m
     monkeypatch.setattr(buffer, "MAX_BYTES", 600_000)
     wrapped = rg.RewardRedistribution(rg.DelayedReward(with_a_clock(Coins())))
     rg.collect(wrapped, 90)
-    episodes = wrapped.shaper.learner._buffer.episodes
+    episodes = learner_of(wrapped).episodes
     assert len(episodes) == 90 and episodes[-1].frames and not episodes[0].frames
     assert sum(frames.nbytes for e in episodes for frames in e.frames.values()) <= 600_000
     assert wrapped.model.errors["picture"] < 0.05 and wrapped.model.say == 1
@@ -310,7 +312,7 @@ def test_an_episode_with_too_many_pictures_is_learned_from_without_them(monkeypa
     monkeypatch.setattr(recorder, "MAX_FRAME_BYTES", 100)
     wrapped = rg.RewardRedistribution(rg.DelayedReward(with_a_clock(Coins())))
     rg.collect(wrapped, 10)
-    assert not any(episode.frames for episode in wrapped.shaper.learner._buffer.episodes)
+    assert not any(episode.frames for episode in learner_of(wrapped).episodes)
     assert wrapped.model.episodes_fitted > 4 and "pov" not in wrapped.model.describe()
 
 
@@ -318,7 +320,7 @@ def test_the_plot_shows_frames_and_marks_the_coin(fitted):
     episode = a_good_episode()
     top = rg.top_steps(fitted, episode, 2)
     for step in top:
-        (region,) = fitted.regions(episode, step.step)
+        (region,) = regions_of(fitted, episode, step.step)
         coin = (episode.observations[step.step + 1] == RGB[1]).all(axis=-1)
         np.testing.assert_array_equal(region.mask, coin)
         assert step.changes == f"action={episode.actions[step.step]}: {region.event}"

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 import rudder_gym as rg
-from rudder_gym import trees
-from rudder_gym.shaping import buffer
+from rudder_gym._util import trees
+from rudder_gym.data import buffer
+from tests.learners import learner_of
 from tests.tasks import MODELS, Anything, OneLuckyEpisode, ReusesArrays, TMaze, play, random_space
 
 SEEDS = range(24)
@@ -76,7 +77,7 @@ def test_each_episode_is_scored_by_the_model_it_began_with():
     for actions in np.random.default_rng(0).uniform(-2, 2, (4, 40, 2, 1)):
         first = envs.model
         paid = [envs.step(each)[1][1] for each in actions]
-        episode = envs.shaper.learner._buffer.episodes[-1]
+        episode = learner_of(envs).episodes[-1]
         np.testing.assert_allclose(paid, first.redistribute(episode), atol=1e-5)
         differences.append(np.abs(paid - envs.model.redistribute(episode))[20:].max())
     assert min(differences[:2]) > 0.01
@@ -130,7 +131,7 @@ def test_a_fitted_model_that_proves_wrong_loses_its_say(env, episodes):
     wrong = rg.HopfieldModel().fit(rg.Episodes(flipped, env.observation_space, env.action_space))
     wrapped = rg.RewardRedistribution(env, wrong)
     rg.collect(wrapped, 35)
-    assert (wrapped.shaper.learner.fits, wrapped.model.say, wrong.say) == (0, 0, 1)
+    assert (learner_of(wrapped).fits, wrapped.model.say, wrong.say) == (0, 0, 1)
 
 
 class Disconnects(gym.Wrapper):
@@ -144,9 +145,9 @@ def test_abandoned_and_faulty_episodes_are_not_learned_from(env):
     for wrapped in (abandoned, faulty) * 6:
         wrapped.reset()
         wrapped.step(0)
-    assert abandoned.shaper.learner.episodes_seen == faulty.shaper.learner.episodes_seen == 0
+    assert learner_of(abandoned).episodes_seen == learner_of(faulty).episodes_seen == 0
     rg.collect(abandoned, 1)
-    assert abandoned.shaper.learner.episodes_seen == 1
+    assert learner_of(abandoned).episodes_seen == 1
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -172,7 +173,7 @@ def test_memory_and_the_work_of_refits_stay_bounded(env):
     wrapped, held = rg.RewardRedistribution(short, Counting(), max_episodes=16), []
     for seed in range(2):
         rg.collect(wrapped, 200, seed=seed)
-        held.append(len(pickle.dumps(wrapped.shaper.learner._buffer)))
+        held.append(len(pickle.dumps(learner_of(wrapped)._buffer)))
     assert max(sizes) == 16
     assert sum(sizes) <= 2.1 * 400
     assert held[1] < 1.2 * held[0]

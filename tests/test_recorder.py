@@ -9,8 +9,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 import rudder_gym as rg
-from rudder_gym import trees
-from rudder_gym.shaping import buffer, recorder
+from rudder_gym._util import trees
+from rudder_gym.data import buffer, recorder
+from tests.learners import learner_of
 from tests.tasks import Anything, Counting, random_space
 from tests.test_sb3 import Pessimist
 from tests.test_stepping import remembered
@@ -47,14 +48,14 @@ def bytes_held_before_the_last_step(envs):
 def test_running_episodes_take_little_more_than_their_data():
     envs = rg.VectorRedistribution(Lockstep(128, 2000))
     assert bytes_held_before_the_last_step(envs) < 1.6 * 128 * 2000 * 32
-    assert envs.shaper.learner.episodes_seen == 128
+    assert learner_of(envs).episodes_seen == 128
 
 
 def test_beyond_the_limit_some_of_the_running_episodes_are_recorded(monkeypatch):
     monkeypatch.setattr(buffer, "MAX_BYTES", 2**22)
     envs = rg.VectorRedistribution(Lockstep(128, 2000))
     assert bytes_held_before_the_last_step(envs) < 2**22
-    assert 16 < envs.shaper.learner.episodes_seen < 32
+    assert 16 < learner_of(envs).episodes_seen < 32
     assert {len(episode) for episode in remembered(envs)} == {2000}
 
 

@@ -10,6 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 import rudder_gym as rg
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
+from tests.learners import learner_of
 from tests.tasks import Counting, Room
 from tests.test_sb3 import Pessimist
 
@@ -34,7 +35,7 @@ def test_whatever_saves_the_agent_saves_the_learner(tmp_path):
         second = VecRedistribution(make_vec_env(Counting, 2), "sparse")
         agent = A2C.load(tmp_path / "rl_model_300_steps", second)
         agent.learn(100, RedistributionCallback(checkpoint=checkpoint))
-        assert second.shaper.learner.episodes_seen == episodes
+        assert learner_of(second).episodes_seen == episodes
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def episodes_in_a_new_file(agent, folder):
     agent.save(folder / "again")
     env = wrapped()
     A2C.load(folder / "again", env).learn(0, RedistributionCallback())
-    return env.shaper.learner.episodes_seen
+    return learner_of(env).episodes_seen
 
 
 @pytest.mark.parametrize("callback", [None, RedistributionCallback])
@@ -157,7 +158,7 @@ def test_episodes_are_rebuilt_from_a_full_buffer_of_many_envs(algorithm, policy,
     agent = algorithm(policy, recorder, **quiet).learn(2 * 4 * size)
     agent.set_env(VecRedistribution(make_vec_env(task, 2), model, learn=False))
     agent.learn(0, RedistributionCallback())
-    episode, buffer = recorder.shaper.learner._buffer.episodes[-1], agent.replay_buffer
+    episode, buffer = learner_of(recorder).episodes[-1], agent.replay_buffer
     rewards = buffer.rewards[np.arange(buffer.pos - size, buffer.pos), 1]
     credit = np.diff(model.predict(episode), prepend=0)
     np.testing.assert_allclose(np.diff(rewards)[:-1], np.diff(credit)[:-1], atol=1e-3)

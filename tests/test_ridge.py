@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rudder_gym.models.ridge import fit_ridge
+from rudder_gym.models.additive.ridge import fit_ridge
 
 
 def problem(rows, columns, noise):

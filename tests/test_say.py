@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from rudder_gym.shaping.say import WINDOW, HeldOutScore, earned_say, recent
+import rudder_gym as rg
+from rudder_gym.shaping.say import WINDOW, HeldOutScore, Judge, earned_say
 
 
 def scores(actual, predicted):
@@ -12,7 +13,7 @@ def scores(actual, predicted):
 
 
 def test_a_score_is_taken_before_the_last_reward_is_seen():
-    score = HeldOutScore.of(np.array([1.0, 4.0, 99.0]), np.array([0.5, 0.0, 3.0]), usual=2.0)
+    score = HeldOutScore.of(np.array([1.0, 4.0, 99.0]), np.array([0.5, 0.0, 3.0]), baseline=2.0)
     assert score == (3.0, 0.5, -1.0, 0.0)
 
 
@@ -46,5 +47,9 @@ def test_full_say_is_kept_while_the_model_is_about_as_good_as_a_guess():
 
 def test_a_run_of_equal_rewards_does_not_displace_a_rare_one():
     rewards = [0, 1] + [0] * 200
-    kept = recent(scores(rewards, rewards))
+    judge, model = Judge(), rg.SparseModel()
+    for reward in rewards:
+        episode = rg.Episode(np.zeros(3), np.zeros(2), [0, reward])
+        judge.observe(model, episode, np.full(2, reward), [])
+    kept = judge.scores
     assert (len(kept), sum(score.last_reward for score in kept)) == (WINDOW, 1)

@@ -23,6 +23,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 import rudder_gym as rg
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 from tests.conftest import KEY_CHEST
+from tests.learners import learner_of
 from tests.tasks import Drift, OneLuckyEpisode, Room, TMaze
 
 ON_POLICY = {"n_steps": 64, "batch_size": 64, "n_epochs": 1}
@@ -85,7 +86,7 @@ def test_a_frozen_vec_wrapper_pays_what_single_ones_do(vec_env, model):
     for _ in range(32):
         venv.step(np.ones(2, int))
     venv.close()
-    remembered = venv.shaper.learner._buffer.episodes
+    remembered = learner_of(venv).episodes
     assert [(len(e), e.truncated) for e in remembered] == [(9, True)] * 3 + [(32, False)]
     assert remembered[-1].observations[-1, 3] == 1  # the terminal observation's clock
 
@@ -145,7 +146,7 @@ def test_a_second_learn_does_not_join_two_episodes():
     venv = VecRedistribution(make_vec_env(TMaze, 1), "additive")
     agent = A2C("MlpPolicy", venv, n_steps=30, seed=0)
     agent.learn(30).learn(30)
-    assert [len(episode) for episode in venv.shaper.learner._buffer.episodes] == [20, 20]
+    assert [len(episode) for episode in learner_of(venv).episodes] == [20, 20]
 
 
 def stored_episodes(buffer, count, env=0):
@@ -178,7 +179,7 @@ def test_replay_spreads_what_is_left_at_a_time_limit(count):
     env = rg.RewardRedistribution(rg.DelayedReward(gym.make("Pendulum-v1", max_episode_steps=10)))
     agent = SAC("MlpPolicy", env, learning_starts=10**6, buffer_size=400, seed=0)
     agent.learn(10 * count, RedistributionCallback())
-    episode, held = env.shaper.learner._buffer.episodes[0], agent.replay_buffer.rewards[:10, 0]
+    episode, held = learner_of(env).episodes[0], agent.replay_buffer.rewards[:10, 0]
     assert env.model.say == (count == 30)
     credit = env.model.say * np.diff(env.model.predict(episode), prepend=0)
     np.testing.assert_allclose(held, credit + (episode.total_reward - credit.sum()) / 10, atol=1e-4)
@@ -188,7 +189,7 @@ def test_dqn_relabels_its_first_episode_and_a_checkpoint_resumes(env, tmp_path):
     wrapped = rg.HopfieldRedistribution(env)
     agent = DQN("MlpPolicy", wrapped, learning_starts=10**6, buffer_size=2000, seed=0)
     agent.learn(32 * 40, RedistributionCallback())
-    expected = wrapped.model.redistribute(wrapped.shaper.learner._buffer.episodes[0])
+    expected = wrapped.model.redistribute(learner_of(wrapped).episodes[0])
     assert np.count_nonzero(expected) > 1
     np.testing.assert_allclose(agent.replay_buffer.rewards[:32, 0], expected, atol=1e-6)
 
@@ -197,7 +198,7 @@ def test_dqn_relabels_its_first_episode_and_a_checkpoint_resumes(env, tmp_path):
     resumed = rg.HopfieldRedistribution(gym.make(KEY_CHEST))
     resumed.load_learner(tmp_path / "learner")
     DQN.load(tmp_path / "agent", resumed).learn(64, RedistributionCallback())
-    assert resumed.shaper.learner.episodes_seen == 42
+    assert learner_of(resumed).episodes_seen == 42
 
 
 class Pessimist:
@@ -267,7 +268,7 @@ def test_vec_normalize_goes_outside_and_evaluation_uses_a_frozen_twin():
 
     training, twin = stack(), stack(learn=False)
     PPO("MlpPolicy", training, **ON_POLICY).learn(64, EvalCallback(twin, eval_freq=64, verbose=0))
-    assert (training.shaper.learner.episodes_seen, twin.shaper.learner.episodes_seen) == (2, 0)
+    assert (learner_of(training).episodes_seen, learner_of(twin).episodes_seen) == (2, 0)
     assert twin.stats()["episodes"] == 5
     with pytest.warns(UserWarning, match="belongs outside"):
         VecRedistribution(VecNormalize(make_vec_env(KEY_CHEST, 1)))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
+from rudder_gym.core.capabilities import timing_of
 
 
 class Market(gym.Env):
@@ -42,7 +43,7 @@ def fits_during(env, episodes, seed):
 def test_refits_become_rare_but_never_stop(rate, noise, most):
     env = wrapped(Market(rate, noise))
     fits_during(env, 100, seed=0)
-    assert env.model.is_exact == (noise == 0)
+    assert timing_of(env.model).is_exact() == (noise == 0)
     # A refit for each half of a memory would be 32 of them.
     assert 1 <= fits_during(env, 512, seed=1) <= most
 

@@ -7,10 +7,10 @@ from gymnasium import spaces
 
 import rudder_gym as rg
 from benchmarks.envs.late import Dose, Trade
-from rudder_gym.models.sparse import terms as tables
-from rudder_gym.models.sparse.model import Formula
-from rudder_gym.models.sparse.selection import Selection
-from rudder_gym.models.sparse.step_features import StepFeatures, joined
+from rudder_gym.formula import terms as tables
+from rudder_gym.formula.formula import Formula
+from rudder_gym.formula.selection import Selection
+from rudder_gym.formula.step_features import StepFeatures, joined
 from tests.tasks import episodes_of, play
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -20,7 +20,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 
 import rudder_gym as rg
-from rudder_gym import progress
+from rudder_gym._util import progress
 from rudder_gym.sb3 import RedistributionCallback, VecBeliefShaping, VecRedistribution
 from tests.conftest import KEY_CHEST
 from tests.tasks import Counting, Drift, TMaze

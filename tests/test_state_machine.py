@@ -12,8 +12,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rudder_gym as rg
-from rudder_gym.models.fit import HEADROOM
+from rudder_gym.core.bound import HEADROOM
 from rudder_gym.sb3 import VecRedistribution
+from tests.learners import learner_of
 from tests.tasks import Counting, Flaky
 
 LENGTHS = (4, 7, 10)
@@ -59,7 +60,7 @@ class Wrappers(RuleBasedStateMachine):
             envs = gym.vector.SyncVectorEnv(makers, autoreset_mode=self.kind)
             self.env = rg.VectorRedistribution(envs, model)
         self.env.reset()
-        self.learner = self.env.shaper.learner
+        self.learner = learner_of(self.env)
 
     def teardown(self):
         if hasattr(self, "folder"):
@@ -135,12 +136,11 @@ class Wrappers(RuleBasedStateMachine):
         self.env.load_learner(path)
         for key in ("counts", "episodes", "steps_to_next_fit"):
             np.testing.assert_equal(self.learner.to_state()[key], before[key])
-        self.learner.model.__class__ = Flaky
         self.learner.model.next_fault = Flaky(self.fit_faults).next_fault
 
     @invariant()
     def only_whole_episodes_are_learned_from(self):
-        for episode in self.learner._buffer.episodes:
+        for episode in self.learner.episodes:
             assert len(episode) in LENGTHS
             np.testing.assert_allclose(
                 episode.observations[:, 0], np.linspace(0, 1, len(episode) + 1), atol=1e-6

@@ -15,8 +15,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rudder_gym as rg
+from rudder_gym.data import buffer
 from rudder_gym.sb3 import VecRedistribution
-from rudder_gym.shaping import buffer
+from tests.learners import learner_of
 from tests.tasks import Anything, Counting, Flaky
 
 gym.register_envs(ale_py), gym.register_envs(minigrid)
@@ -24,7 +25,7 @@ BOX, TWO = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
 
 
 def remembered(env):
-    return env.shaper.learner._buffer.episodes
+    return learner_of(env).episodes
 
 
 def eight(kind, model="additive"):

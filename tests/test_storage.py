@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
-from rudder_gym.models import storage
+from rudder_gym._util import archive
 from tests.conftest import KEY_CHEST
+from tests.learners import learner_of
 from tests.picture_tasks import Coins
 from tests.tasks import MODELS, play
 
@@ -45,9 +46,7 @@ def test_released_learner_and_belief_files_open_whole(folder, env):
     np.testing.assert_allclose(
         wrapped.model.predict(EPISODE), EXPECTED[folder]["learner"], atol=1e-6
     )
-    assert (
-        wrapped.shaper.learner.episodes_seen == len(wrapped.shaper.learner._buffer.episodes) == 12
-    )
+    assert learner_of(wrapped).episodes_seen == len(learner_of(wrapped).episodes) == 12
     shaped = rg.BeliefShaping(env, beliefs())
     shaped.load_counts(folder / "counts.beliefs")
     assert shaped.counts == {"right": 2, "any": {0: 1, 1: 2}}
@@ -64,7 +63,7 @@ def test_released_files_of_pictures_open_whole_and_go_on_learning(folder):
     wrapped = rg.RewardRedistribution(rg.DelayedReward(Coins(side=16)))
     wrapped.load_learner(folder / "pictures" / "auto.learner")
     np.testing.assert_allclose(wrapped.model.predict(episode), saved["learner"], atol=1e-6)
-    assert len(wrapped.shaper.learner._buffer.episodes) == 12
+    assert len(learner_of(wrapped).episodes) == 12
     rg.collect(wrapped, 48)
     assert (wrapped.model.choice, wrapped.model.say) == ("picture", 1)
 
@@ -79,7 +78,7 @@ def test_released_files_of_presets_give_the_same_predictions(folder):
 def test_a_released_learner_keeps_its_demonstrations_and_their_guide(env):
     wrapped = rg.RewardRedistribution(env)
     wrapped.load_learner(FORMATS[1] / "presets" / "guided.learner")
-    learner = wrapped.shaper.learner
+    learner = learner_of(wrapped)
     assert (len(learner.demonstrations), len(learner.guide.record)) == (4, 18)
 
 
@@ -123,7 +122,7 @@ def test_a_learner_file_for_another_env_changes_nothing():
 
 def test_newer_foreign_and_pickled_files_are_refused(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 3)
+        patch.setattr(archive, "FORMAT_VERSION", 3)
         model.save(tmp_path / "newer")
     np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))
     np.savez(tmp_path / "foreign.npz", numbers=np.ones(3))
@@ -157,7 +156,7 @@ def test_a_process_killed_while_saving_leaves_the_previous_file(model, tmp_path)
     model.save(tmp_path / "model")
     script = """
 import os, sys, numpy
-from rudder_gym.models.storage import write_file
+from rudder_gym._util.archive import write_file
 def die_half_way(file, **arrays):
     file.write(b"PK half")
     file.flush()

@@ -10,7 +10,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rudder_gym as rg
 from benchmarks.envs.late import Lagged
-from rudder_gym.models.trackers import Steps, TrackerPool
+from rudder_gym.core.trackers import TrackerPool
+from rudder_gym.data.steps import Steps
 from rudder_gym.sb3 import VecRedistribution
 from tests.tasks import Counting
 

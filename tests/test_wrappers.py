@@ -7,6 +7,7 @@ from gymnasium.vector import AutoresetMode
 
 import rudder_gym as rg
 from tests.conftest import KEY_CHEST
+from tests.learners import learner_of
 from tests.tasks import Anything, Room, play, random_space
 
 
@@ -85,7 +86,7 @@ def test_pictures_are_remembered_as_thumbnails(tmp_path):
     env = Anything(spaces.Box(0, 255, (64, 64, 3), np.uint8), spaces.Discrete(2))
     wrapped = rg.RewardRedistribution(env)
     episodes = rg.collect(wrapped, 6)
-    assert wrapped.shaper.learner._buffer.episodes[0].observations.shape[1:] == (8, 8, 3)
+    assert learner_of(wrapped).episodes[0].observations.shape[1:] == (8, 8, 3)
     assert wrapped.model.predict(episodes[0]).shape == (len(episodes[0]),)
 
 
@@ -139,7 +140,7 @@ def test_one_learner_gets_every_envs_whole_episodes(mode):
         _, _, terminated, truncated, _ = envs.step(actions)
         if mode == AutoresetMode.DISABLED and (ended := terminated | truncated).any():
             envs.reset(options={"reset_mask": ended})
-    remembered = envs.shaper.learner._buffer.episodes
+    remembered = learner_of(envs).episodes
     assert {(len(e), e.truncated) for e in remembered} == {(7, True), (11, True), (60, False)}
     for episode in remembered:  # the last observation is the episode's own, not the next one's
         cells = episode.observations["cell"]

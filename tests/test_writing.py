@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 import rudder_gym as rg
 from rudder_gym import datasets
+from rudder_gym._util.files import replacing
 from rudder_gym.cli import main
 from rudder_gym.envs.old_gym import Enum
-from rudder_gym.models.storage import replacing
 from tests.recordings import OBFUSCATED, PLAIN, write_crafter, write_minerl
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs links, modes and signals")

@@ -18,7 +18,7 @@ from benchmarks import synthetic_minerl
 from benchmarks.demonstrations import milestones
 from benchmarks.synthetic_minerl import OBFUSCATED, PLAIN
 from examples import minerl_agent
-from rudder_gym import trees
+from rudder_gym._util import trees
 from rudder_gym.datasets import load_minerl
 from tests.snippets import ROOT, shorten_training, snippets
 

@@ -16,8 +16,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 import rudder_gym as rg
 from benchmarks.envs import catalog
 from benchmarks.envs.natural.scored import DenseReward
+from rudder_gym.data.pictures import is_picture
 from rudder_gym.envs.key_chest import ExactModel
-from rudder_gym.pictures import is_picture
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
 
 EVALUATION_SEED = 9_000

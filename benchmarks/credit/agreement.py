@@ -17,7 +17,7 @@ import rudder_gym as rg
 from benchmarks.envs import catalog
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import distinct, markdown_table, publish, select
-from rudder_gym.models.catalog import MODEL_CLASSES, model_class
+from rudder_gym.core.registry import make_model, model_names
 
 DISCOUNT = 0.7
 TEST_EPISODES = 32
@@ -102,7 +102,7 @@ def score(task: str, setting: str, model: str, seed: int) -> Row:
     late = map(withheld, played[:count], rng.permutation(returns) if shuffled else returns)
     episodes = rg.Episodes(late, played.observation_space, played.action_space)
     start = time.process_time()
-    fitted = model_class(model)(seed=seed).fit(episodes)
+    fitted = make_model(model, seed=seed).fit(episodes)
     seconds, unseen = time.process_time() - start, played[-TEST_EPISODES:]
     paid = [fitted.redistribute(withheld(episode, episode.total_reward)) for episode in unseen]
     return {
@@ -129,7 +129,7 @@ def _table(rows: Sequence[Row]) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--model", choices=MODEL_CLASSES, default="auto")
+    parser.add_argument("--model", choices=model_names(), default="auto")
     parser.add_argument("--seeds", type=int, default=2)
     options = parse_options(parser, arguments, "credit")
     cells = [

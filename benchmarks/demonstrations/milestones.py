@@ -16,7 +16,7 @@ from benchmarks import synthetic_minerl
 from benchmarks.credit.agreement import withheld
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
-from rudder_gym import trees
+from rudder_gym._util import trees
 from rudder_gym.datasets import load_crafter, load_minerl
 from rudder_gym.datasets.minerl import load_plain_twin
 from rudder_gym.evaluation.credit import step_credit

@@ -15,9 +15,9 @@ import numpy as np
 import rudder_gym as rg
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import distinct, markdown_table, mean_and_spread, publish, select
-from rudder_gym.models.memory import Memory
-from rudder_gym.models.timing import pieces
-from rudder_gym.shaping.recorder import Recording
+from rudder_gym.auto.timing import segments_of
+from rudder_gym.data.compression import Compressor
+from rudder_gym.data.recorder import Recording
 
 GAMES, TESTS = 32, 8
 LONGEST_HOLD = 24
@@ -34,11 +34,16 @@ def play(seed: int, count: int) -> rg.Episodes:
     which nearly always hits the same three pins.
     """
     env: Any = gym.make("ale_py:ALE/Bowling-v5")
-    memory = Memory(env.observation_space, rg.AutoModel().needs(env.observation_space))
+    traits = rg.AutoModel().traits(env.observation_space, env.action_space)
+    compressor = Compressor(env.observation_space, traits.entries, traits.frames)
     rng, games = np.random.default_rng(seed), []
     for game in range(count):
         screen, _ = env.reset(seed=1000 * seed + game)
-        recording, ram, held = Recording(memory, env.action_space), [env.unwrapped.ale.getRAM()], 0
+        recording, ram, held = (
+            Recording(compressor, env.action_space),
+            [env.unwrapped.ale.getRAM()],
+            0,
+        )
         terminated = truncated = False
         while not (terminated or truncated):
             if not held:
@@ -49,7 +54,7 @@ def play(seed: int, count: int) -> rg.Episodes:
             screen, held = following, held - 1
         games.append(recording.finish(screen, truncated))
         games[-1].extras["ram"] = np.array(ram)
-    return rg.Episodes(games, memory.space, env.action_space)
+    return rg.Episodes(games, compressor.space, env.action_space)
 
 
 def throws(game: rg.Episode) -> list[tuple[list[Any], int]]:
@@ -95,14 +100,14 @@ def score(seed: int, figure: str) -> Row:
         if figure and episodes is games:
             _draw(model, unseen[0], Path(figure))
     # These predict the return to come, and could so credit a good throw. They need short episodes.
-    frames = ram.replaced(piece for game in ram[:GAMES] for piece in pieces(game))
+    frames = ram.replaced(piece for game in ram[:GAMES] for piece in segments_of(game))
     for name, model in (
         ("milestone", rg.MilestoneModel(seed=seed)),
         ("LSTM", rg.LSTMModel(seed=seed)),
     ):
         model.fit(frames)
         paid[f"{name}, RAM"] = [
-            np.concatenate([model.redistribute(piece) for piece in pieces(game)])
+            np.concatenate([model.redistribute(piece) for piece in segments_of(game)])
             for game in ram[GAMES:]
         ]
     return {"arms": [{"arm": name, **shares(unseen, rewards)} for name, rewards in paid.items()]}

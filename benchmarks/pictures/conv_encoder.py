@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import nn
 
 import rudder_gym as rg
-from rudder_gym.pictures import as_planes
+from rudder_gym.data.pictures import as_planes
 
 LONGEST_SIDE, CROP, CODES, BANDS = 84, 16, 32, 2
 UPDATES, BATCH, SAMPLED_STEPS = 1500, 64, 8192

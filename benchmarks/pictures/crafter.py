@@ -18,8 +18,8 @@ from benchmarks.demonstrations.milestones import (
 )
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, publish, select
+from rudder_gym.core.registry import make_model
 from rudder_gym.datasets import load_crafter
-from rudder_gym.models.catalog import model_class
 
 _NO_CREDIT = 1e-9
 ARMS = [(model, shuffled) for model in ("auto", "picture") for shuffled in (False, True)]
@@ -47,7 +47,7 @@ def score(model: str, shuffled: bool, seed: int) -> Row:
     """Fit on 120 episodes, and measure on the other 40. Say is ignored, to test the control."""
     episodes = load_crafter(recording(seed), success=CRAFTER_MILESTONES[-1], images=True)
     train = episodes[:TRAINING_EPISODES]
-    fitted = model_class(model)(seed=seed).fit(shuffled_returns(train, seed) if shuffled else train)
+    fitted = make_model(model, seed=seed).fit(shuffled_returns(train, seed) if shuffled else train)
     choice = getattr(fitted, "choice", model)
     return {"choice": choice, **measure(fitted, episodes[TRAINING_EPISODES:])}
 

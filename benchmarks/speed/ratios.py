@@ -23,10 +23,10 @@ from benchmarks.speed.dense_reference import dense_loss
 from benchmarks.speed.training import peak_gigabytes, seconds, times_plain
 from benchmarks.summaries import markdown_table, publish
 from rudder_gym.datasets import load_minerl
+from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.envs.key_chest import sample_episodes
 from rudder_gym.models.hopfield.model import PRESETS
 from rudder_gym.models.hopfield.paper import Trainer
-from rudder_gym.models.predictor import EncodedEpisode
 
 ENV = "KeyChest-POMDP-nk3-pl50-v0"
 EPISODES, QUERIED = 128, 4
@@ -208,10 +208,11 @@ def minerl() -> Row:
             f"{first:.2f} ms and {last:.2f} ms"
         )
     preset = models["`minerl` preset"]
-    pooled = preset._predictor()
+    fit = preset._require_fit()
+    pooled: Any = fit.predictor
 
     def keys(run: rg.Episode) -> np.ndarray:
-        return pooled.frozen.outputs(preset._encode(run))
+        return pooled.frozen.outputs(fit.encode(run))
 
     queries = np.concatenate([keys(run)[::300] for run in runs[MINERL_RUNS : MINERL_RUNS + 10]])
     log_weights = [

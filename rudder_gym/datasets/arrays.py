@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym import trees
-from rudder_gym.episodes import Episode, Episodes
-from rudder_gym.extras import require
-from rudder_gym.models.storage import MAX_UNPACKED_BYTES, read_arrays, replacing
-from rudder_gym.trees import Tree
+from rudder_gym._util import trees
+from rudder_gym._util.archive import MAX_UNPACKED_BYTES, read_arrays
+from rudder_gym._util.extras import require
+from rudder_gym._util.files import replacing
+from rudder_gym._util.trees import Tree
+from rudder_gym.data.episodes import Episode, Episodes
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
 _NEEDED = ("observations", "actions", "rewards")

@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym import pictures
+from rudder_gym._util.archive import read_arrays
+from rudder_gym._util.files import FilePath
+from rudder_gym.data import pictures
+from rudder_gym.data.episodes import Episode, Episodes
+from rudder_gym.data.frames import Frames
 from rudder_gym.datasets import recordings
-from rudder_gym.episodes import Episode, Episodes
-from rudder_gym.frames import Frames
-from rudder_gym.models.storage import FilePath, read_arrays
 
 _ACTIONS = 17
 _FULL = 9

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym.episodes import Episode, Episodes
-from rudder_gym.extras import require
-from rudder_gym.progress import progress
+from rudder_gym._util.extras import require
+from rudder_gym._util.progress import progress
+from rudder_gym.data.episodes import Episode, Episodes
 
 
 def load_minari(dataset: Any) -> Episodes:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym.episodes import Episode, Episodes, check_episode
-from rudder_gym.models.storage import FilePath
-from rudder_gym.progress import progress
-from rudder_gym.trees import leaves, path_name
+from rudder_gym._util.files import FilePath
+from rudder_gym._util.progress import progress
+from rudder_gym._util.trees import leaves, path_name
+from rudder_gym.data.episodes import Episode, Episodes, check_episode
 
 MAX_RECORDING_BYTES = 2**30
 Recording = tuple[Episode, spaces.Space, spaces.Space]

@@ -4,7 +4,7 @@ import copy
 
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from rudder_gym.episodes import Episode, Episodes
+from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.wrappers.agent.replay_rows import ReplayRows
 
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rudder_gym.data.episodes import Episodes
 from rudder_gym.datasets import arrays
 from rudder_gym.datasets.crafter import load_crafter
 from rudder_gym.datasets.minari import load_minari, minari_files, minari_metadata, save_minari
 from rudder_gym.datasets.minerl import load_minerl, minerl_files
 from rudder_gym.datasets.recordings import is_hidden
-from rudder_gym.episodes import Episodes
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 OPTIONS_OF = {

@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym import trees
-from rudder_gym.arguments import require_single_agent, scalar_reward
-from rudder_gym.episodes import ended_in_error, is_vector_env
-from rudder_gym.trees import Tree
+from rudder_gym._util import trees
+from rudder_gym._util.arguments import require_single_agent, scalar_reward
+from rudder_gym._util.trees import Tree
+from rudder_gym.data.collecting import ended_in_error, is_vector_env
 
 
 class Enum(spaces.Discrete):

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym.arguments import whole_number
+from rudder_gym._util.arguments import whole_number
 
 SIDE, FIRST_ROOMS, STEP_LIMIT = 6, 20, 200
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rudder_gym.arguments import whole_number
-from rudder_gym.episodes import Episode
+from rudder_gym._util.arguments import whole_number
+from rudder_gym.core.capabilities import regions_of
+from rudder_gym.core.model import ReturnModel
+from rudder_gym.data.episodes import Episode
 from rudder_gym.evaluation.reasons import action_of, changes, circumstances
-from rudder_gym.models.base import ReturnModel
-from rudder_gym.models.catalog import as_model
+from rudder_gym.saved.loading import as_model
 
 
 class CreditedStep(NamedTuple):
@@ -71,5 +72,5 @@ def top_steps(
 
 
 def _main_event(model: ReturnModel, episode: Episode, step: int) -> str:
-    regions = model.regions(episode, step)
+    regions = regions_of(model, episode, step)
     return max(regions, key=lambda region: abs(region.credit)).event if regions else ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
@@ -12,25 +11,20 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym.arguments import as_seed
-from rudder_gym.episodes import (
-    CHECKED_EPISODES,
-    Episode,
-    Episodes,
-    Experience,
-    all_equal,
-    collect,
-    require_single_env,
-)
+from rudder_gym._util.arguments import as_seed
+from rudder_gym.auto.model import AutoModel
+from rudder_gym.auto.timing import ON_TIME
+from rudder_gym.auto.weighting import is_convincing
+from rudder_gym.core.capabilities import timing_of
+from rudder_gym.core.model import ReturnModel, fitted_copy
+from rudder_gym.core.rewards import step_credits
+from rudder_gym.data.collecting import CHECKED_EPISODES, collect, require_single_env
+from rudder_gym.data.episodes import Episode, Episodes, all_equal
+from rudder_gym.data.players import require_statistics
+from rudder_gym.data.sampling import folds, sample_for_fit
+from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.evaluation.influence import action_share
 from rudder_gym.evaluation.report import LEAST_EPISODES, Diagnosis
-from rudder_gym.features import FeatureFunction
-from rudder_gym.models.auto import AutoModel
-from rudder_gym.models.base import ReturnModel
-from rudder_gym.models.rewards import step_credits
-from rudder_gym.models.validation import fitted_copy, folds, sample_for_fit
-from rudder_gym.models.weighing import is_convincing
-from rudder_gym.players import require_statistics
 
 _ENOUGH_STEPS, _MOST_STEPS = 25_000, 200_000
 _WANTED_EPISODES, _MOST_EPISODES = 64, 512
@@ -83,9 +77,7 @@ def diagnose(
     report = Diagnosis(len(episodes), sum(map(len, episodes)), unusual)
     if len(episodes) < LEAST_EPISODES or unusual < 4:
         return report
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*nothing to learn")
-        return _measured(report, model, episodes, np.random.default_rng(seed))
+    return _measured(report, model, episodes, np.random.default_rng(seed))
 
 
 def _episodes_of(source: Any, policy: Any, seed: int, vec_normalize: Any) -> Episodes:
@@ -108,7 +100,7 @@ def _episodes_of(source: Any, policy: Any, seed: int, vec_normalize: Any) -> Epi
             f"diagnose takes an environment or Episodes, got a {type(source).__name__}; "
             "read files and tables with rudder_gym.datasets.load"
         )
-    return Experience(played, source.observation_space, source.action_space)
+    return Episodes(played, source.observation_space, source.action_space, curated=False)
 
 
 def _measured(
@@ -118,18 +110,21 @@ def _measured(
     everything = sum(np.abs(episode.rewards).sum() for episode in episodes)
     report = replace(report, timing=timing.kind)
     if timing.lags:
-        share, delay = timing.lags.predictor.extent(list(map(timing.lags.encode, episodes)))  # type: ignore[attr-defined]
+        share, delay = timing.lags.extent(episodes)
         report = replace(report, timing="lagged", late_share=share, delay=delay)
-        late, judge, shuffled = episodes, _lag_errors, _with_shuffled_steps(episodes, rng)
+        late, errors_of, shuffled = episodes, _lag_errors, _with_shuffled_steps(episodes, rng)
     elif late and not all_equal(late.returns):
-        share = np.abs(late.returns).sum() / everything if timing.kind == "on time" else 1.0
+        share = np.abs(late.returns).sum() / everything if timing.kind == ON_TIME else 1.0
         report = replace(report, late_share=min(float(share), 1.0))
-        judge, shuffled = _return_errors, _with_shuffled_returns(late, rng)
+        errors_of, shuffled = _return_errors, _with_shuffled_returns(late, rng)
     else:
         return report
 
-    test = _held_out(model, late, judge)
-    half, control = _held_out(model, late, judge, stride=2), _held_out(model, shuffled, judge)
+    test = _held_out(model, late, errors_of)
+    half, control = (
+        _held_out(model, late, errors_of, stride=2),
+        _held_out(model, shuffled, errors_of),
+    )
     scoring = _scoring_time(test.model, episodes)
     report = replace(
         report,
@@ -149,11 +144,11 @@ def _measured(
     )
 
 
-Judge = Callable[[ReturnModel, Episodes, Episode], tuple[float, float]]
+Errors = Callable[[ReturnModel, Episodes, Episode], tuple[float, float]]
 """From a model, its training episodes and an unseen one, to its and a guess's squared error."""
 
 
-def _held_out(model: ReturnModel, episodes: Episodes, judge: Judge, stride: int = 1) -> _Test:
+def _held_out(model: ReturnModel, episodes: Episodes, errors_of: Errors, stride: int = 1) -> _Test:
     """Test copies of `model` that are fitted on every `stride`-th training episode of a fold."""
     errors = []
     for seen, unseen in islice(
@@ -162,7 +157,7 @@ def _held_out(model: ReturnModel, episodes: Episodes, judge: Judge, stride: int 
         start = time.perf_counter()
         fitted = fitted_copy(model, seen[::stride])
         seconds = (time.perf_counter() - start) / sum(map(len, seen[::stride]))
-        errors += [judge(fitted, seen, episode) for episode in unseen]
+        errors += [errors_of(fitted, seen, episode) for episode in unseen]
     own, naive = np.transpose(errors)
     return _Test((naive - own) / (naive.mean() or 1.0), fitted, seconds)
 
@@ -176,7 +171,7 @@ def _return_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tupl
 
 def _lag_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:
     """In proportion to the errors of the rewards with lags and without."""
-    gain = model.lag_gain(episode)
+    gain = timing_of(model).lag_gain(episode)
     return 1 - gain, 1 + gain
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym import trees
-from rudder_gym.episodes import Episode
-from rudder_gym.extras import require
-from rudder_gym.models.base import Region, ReturnModel
-from rudder_gym.models.picture.events import spread
-from rudder_gym.models.picture.palette import Survey
-from rudder_gym.pictures import POOLED_SIDE
+from rudder_gym._util import trees
+from rudder_gym._util.extras import require
+from rudder_gym.core.capabilities import Region, regions_of
+from rudder_gym.core.model import ReturnModel
+from rudder_gym.data.episodes import Episode
+from rudder_gym.data.pictures import POOLED_SIDE
+from rudder_gym.encoding.events import spread
+from rudder_gym.encoding.palette import PixelStatistics
 
 _CAPTION_CHARACTERS = 150  # across the whole figure
 _PIXELS_PER_MARGIN = 48
@@ -22,7 +23,7 @@ _PIXELS_PER_MARGIN = 48
 
 def shown_picture(model: ReturnModel, episode: Episode, steps: Iterable[int]) -> trees.Path | None:
     """The picture in which most credit was earned on `steps`, or else the first, if any."""
-    regions = [region for step in steps for region in model.regions(episode, step)]
+    regions = [region for step in steps for region in regions_of(model, episode, step)]
     if regions:
         return max(regions, key=lambda region: abs(region.credit)).path
     for path, values in trees.leaves(episode.observations):
@@ -38,12 +39,12 @@ def draw_frames(
 ) -> None:
     """Fill `figure` with a column for each labelled step: its frames before and after."""
     frames, steps = episode.frames_at(path), sorted(labels)
-    channels = Survey.of(frames).channels
+    channels = PixelStatistics.of(frames).channels
     planes = frames.take(np.add.outer(steps, [0, 1]).ravel())[..., -channels:]
     images = _as_rgb(planes).reshape(len(steps), 2, *planes.shape[1:3], 3)
     axes = figure.subplots(2, len(steps), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for column, step, pair in zip(axes.T, steps, images, strict=True):
-        regions = [region for region in model.regions(episode, step) if region.path == path]
+        regions = [region for region in regions_of(model, episode, step) if region.path == path]
         for ax, image in zip(column, pair, strict=True):
             ax.imshow(image, interpolation="nearest")
             for region in sorted(regions, key=lambda region: abs(region.credit)):  # largest on top

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from rudder_gym.models.predictor import EncodedEpisode
-from rudder_gym.models.torch_state import isolated_torch
+from rudder_gym._util.torch_state import isolated_torch
+from rudder_gym.encoding.encoded import EncodedEpisode
 
 _HORIZON = 8
 _RECENT_STEPS, _MOST_RECENT_NUMBERS = 4, 256

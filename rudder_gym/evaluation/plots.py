@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym.episodes import Episode
+from rudder_gym._util.extras import require
+from rudder_gym.data.episodes import Episode
 from rudder_gym.evaluation.credit import step_credit, top_steps
 from rudder_gym.evaluation.frames import draw_frames, shown_picture
-from rudder_gym.extras import require
-from rudder_gym.models.catalog import as_model
+from rudder_gym.saved.loading import as_model
 
 _MOST_REWARD_MARKS = 100
 

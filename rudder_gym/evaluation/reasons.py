@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rudder_gym import trees
-from rudder_gym.episodes import Episode
-from rudder_gym.models.base import ReturnModel
+from rudder_gym._util import trees
+from rudder_gym.core.model import ReturnModel
+from rudder_gym.data.episodes import Episode
 
 _MOST_NAMED = 3
 _OFTEN = 0.25

@@ -5,12 +5,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym.core.trackers import TrackerPool
+from rudder_gym.data.episodes import Episodes
+from rudder_gym.data.steps import ALL, Steps
 from rudder_gym.envs.key_chest import action_values, sample_episodes
 from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, State
-from rudder_gym.episodes import Episodes
-from rudder_gym.models.catalog import as_model
-from rudder_gym.models.trackers import ALL, Steps, TrackerPool
+from rudder_gym.saved.loading import as_model
 
 # Far from the small seeds that people use for their training episodes.
 _TEST_SEED = 2_021_000

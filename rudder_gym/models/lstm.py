@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rudder_gym.arguments import require_choice, whole_number
-from rudder_gym.models.encoded import FeatureModel
-from rudder_gym.models.history import History, signed_columns
-from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
-from rudder_gym.models.recurrent import (
-    FrozenNetwork,
-    episode_features,
-    standardised_returns,
-)
-from rudder_gym.progress import progress
+from rudder_gym._util.arguments import require_choice, whole_number
+from rudder_gym._util.progress import progress
+from rudder_gym.core.predictor import Predictor
+from rudder_gym.core.recurrent import FrozenNetwork, episode_features, standardised_returns
+from rudder_gym.core.registry import register
+from rudder_gym.encoding.encoded import EncodedEpisode, Encoders, StepBatch
+from rudder_gym.encoding.features import FeatureFunction
+from rudder_gym.encoding.history import History, signed_columns
+from rudder_gym.formula.summary import SummarisedModel
 
 CELLS = 16
 LOOK_AHEAD = 10
@@ -90,6 +90,7 @@ def rudder_loss(outputs: Tensor, targets: Tensor, lengths: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class _LSTMPredictor(Predictor):
+    reads_next_observation = False
     frozen: FrozenNetwork
     mean: float
     deviation: float
@@ -108,7 +109,8 @@ class _LSTMPredictor(Predictor):
         return {**self.frozen.to_state(), "scale": [self.mean, self.deviation]}
 
 
-class LSTMModel(FeatureModel):
+@register("lstm")
+class LSTMModel(SummarisedModel):
     """Predicts the return at every step with RUDDER's LSTM of 16 cells.
 
     Its inputs are the observation, the observation's change and the action.
@@ -118,10 +120,11 @@ class LSTMModel(FeatureModel):
         preset: "quick" (1,000 updates of 16 episodes at 0.02), or "paper" (10,000 of 4 at 0.001).
         updates: Replaces the preset's number of Adam updates.
         learning_rate: Replaces the preset's.
-        options: `keys`, `features`, `seed` and `device`, as for every built-in model.
+        keys: The observation entries to use. By default all of them.
+        features: A function from one observation to a vector, instead of `keys`.
+        seed: Seeds the fit. None draws a new seed.
+        device: The torch device to train on.
     """
-
-    name = "lstm"
 
     def __init__(
         self,
@@ -130,9 +133,12 @@ class LSTMModel(FeatureModel):
         preset: str = "quick",
         updates: int | None = None,
         learning_rate: float | None = None,
-        **options: Any,
+        keys: Sequence[str] | None = None,
+        features: FeatureFunction | None = None,
+        seed: int | None = 0,
+        device: str = "cpu",
     ) -> None:
-        super().__init__(**options)
+        super().__init__(keys=keys, features=features, seed=seed, device=device)
         require_choice("history", history, ("none", "reset-max"))
         require_choice("preset", preset, PRESETS)
         self.history, self.preset = history, preset
@@ -143,7 +149,7 @@ class LSTMModel(FeatureModel):
         if not 0 <= self.learning_rate < np.inf:
             raise ValueError(f"learning_rate must be finite and not negative, got {learning_rate}")
 
-    def _train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
+    def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         arrays = [episode_features(episode, deltas=True) for episode in episodes]
         features = [torch.from_numpy(array).to(self.device) for array in arrays]
         returns, mean, deviation = standardised_returns(episodes)
@@ -163,10 +169,5 @@ class LSTMModel(FeatureModel):
         width = episodes[0].observations.shape[1]
         return _LSTMPredictor(FrozenNetwork(network, width, deltas=True), mean, deviation)
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("history", "preset", "updates", "learning_rate")
-        }
-
-    def _load_predictor(self, state: dict[str, Any]) -> Predictor:
+    def load_predictor(self, state: dict[str, Any]) -> Predictor:
         return _LSTMPredictor(FrozenNetwork.from_state(state, RudderNetwork), *state["scale"])

@@ -1,6 +1,6 @@
 """Applies one reward shaper to all the environments of an SB3 VecEnv."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,9 +8,10 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 
-from rudder_gym import trees
-from rudder_gym.arguments import require_single_agent, scalar_rewards
-from rudder_gym.models.trackers import ALL, Steps
+from rudder_gym._util import trees
+from rudder_gym._util.arguments import require_single_agent, scalar_rewards
+from rudder_gym.data.episodes import Episode
+from rudder_gym.data.steps import ALL, Steps
 from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
 from rudder_gym.shaping.redistribution import RedistributionMixin
 from rudder_gym.shaping.shaper import (
@@ -107,8 +108,29 @@ class VecRedistribution(RedistributionMixin, VecShapingWrapper):
         0.0
     """
 
-    def __init__(self, venv: VecEnv, model: Any = "auto", **options: Any) -> None:
-        shaper = AttachedRedistribution(*_spaces(venv), venv.num_envs, model, **options)
+    def __init__(
+        self,
+        venv: VecEnv,
+        model: Any = "auto",
+        *,
+        learn: bool = True,
+        preserve_return: bool = True,
+        max_episodes: int = 512,
+        seed: int | None = 0,
+        demonstrations: Iterable[Episode] | None = None,
+        attach: bool = True,
+    ) -> None:
+        shaper = AttachedRedistribution(
+            *_spaces(venv),
+            venv.num_envs,
+            model,
+            learn=learn,
+            preserve_return=preserve_return,
+            max_episodes=max_episodes,
+            seed=seed,
+            demonstrations=demonstrations,
+            attach=attach,
+        )
         VecShapingWrapper.__init__(self, venv, shaper, monitor=not shaper.preserve_return)
 
 
@@ -116,9 +138,25 @@ class VecBeliefShaping(BeliefMixin, VecShapingWrapper):
     """`BeliefShaping` for a VecEnv, with the same options: one set of counts for all its envs."""
 
     def __init__(
-        self, venv: VecEnv, beliefs: Sequence[Belief] = (), *, monitor: bool = True, **options: Any
+        self,
+        venv: VecEnv,
+        beliefs: Sequence[Belief] = (),
+        *,
+        model: Any = None,
+        pseudo_count: float | None = None,
+        combine: str = "mean",
+        learn: bool = True,
+        monitor: bool = True,
     ) -> None:
-        shaper = BeliefRule.for_env(*_spaces(venv), beliefs, num_envs=venv.num_envs, **options)
+        shaper = BeliefRule.for_env(
+            *_spaces(venv),
+            beliefs,
+            num_envs=venv.num_envs,
+            model=model,
+            pseudo_count=pseudo_count,
+            combine=combine,
+            learn=learn,
+        )
         VecShapingWrapper.__init__(self, venv, shaper, monitor)
 
 

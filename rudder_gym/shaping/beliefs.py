@@ -12,12 +12,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym.arguments import require_choice, require_function
-from rudder_gym.models.storage import FilePath, read_file, write_file
+from rudder_gym._util.archive import read_file, write_file
+from rudder_gym._util.arguments import require_choice, require_function
+from rudder_gym._util.files import FilePath
+from rudder_gym._util.trees import Tree
+from rudder_gym.saved.migrations import migrate
 from rudder_gym.shaping.redistribution import Redistribution
 from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.shaper import LearningMixin, Transitions
-from rudder_gym.trees import Tree
 
 PSEUDO_COUNT = 3000.0
 MODEL_NAME = "model"
@@ -119,10 +121,11 @@ class BeliefRule:
         model: Any = None,
         pseudo_count: float | None = None,
         num_envs: int = 1,
-        **options: Any,
+        combine: str = "mean",
+        learn: bool = True,
     ) -> BeliefRule:
         """The shaper of a wrapper, whose rewards are numbers. `BeliefShaping` has the arguments."""
-        shaper = cls(beliefs or (), **options)
+        shaper = cls(beliefs or (), combine=combine, learn=learn)
         shaper._returns = RecentReturns(num_envs)
         for name, belief in shaper._beliefs.items():
             if any(map(np.ndim, belief.fixed_means)):
@@ -190,7 +193,7 @@ class BeliefRule:
                 raise ValueError(f"it counts the beliefs {state['names']}, not {list(self.counts)}")
             return Counter({(name, _as_key(member)): int(n) for name, member, n in state["counts"]})
 
-        self._counts = read_file(path, {"beliefs": build})
+        self._counts = read_file(path, {"beliefs": build}, migrate)
 
     def begin(self, env_index: int) -> None:
         """Note that env number `env_index` was reset."""

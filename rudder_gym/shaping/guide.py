@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,19 +9,34 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym.episodes import Episode, Episodes
-from rudder_gym.models.alignment import AlignmentModel
-from rudder_gym.models.base import ReturnModel
-from rudder_gym.models.encoded import BuiltInModel
-from rudder_gym.models.successes import are_alike, successes
-from rudder_gym.models.validation import fitted_copy
+from rudder_gym.core.capabilities import imitating_copy
+from rudder_gym.core.estimator import Estimator
+from rudder_gym.core.model import ReturnModel, fitted_copy
+from rudder_gym.core.registry import make_model
+from rudder_gym.data.episodes import Episode, Episodes
+from rudder_gym.data.successes import are_alike, successes
+from rudder_gym.models import DEFAULT_IMITATOR
 from rudder_gym.shaping.say import WINDOW
 
-_UNSKILLED, _PATIENCE, _RECORDED = 16, 256, 2048  # episodes
-# Levels: returns on a scale from the agent's worst at first, 0, to the demonstrated successes, 1.
-_GRADED, _SUCCESS, _MATCHED, _OUTDONE = 0.1, 0.5, 0.95, 1.5
-_LEAST_OUTDOING = 3
-_MOSTLY = 0.75
+_FIRST_EPISODES = 16
+"""The agent's first episodes, which show what happens without skill."""
+_PATIENCE = 256
+"""Episodes after which an agent that is not improving loses its guide."""
+_LONG_PATIENCE = 2048
+"""The same if its successes follow the guide's strategy. No more episodes are recorded."""
+_MOST = 0.75
+"""The share that counts as most: of the episodes, or of the demonstrations' advance."""
+
+# A level is a normalised return: 0 is the agent's worst at first, 1 the demonstrated successes'.
+_SUCCESS_LEVEL = 0.5
+"""An episode at or above this level is a success."""
+_MATCHED_LEVEL = 0.95
+"""The agent has matched the demonstrations if its recent mean level reaches this."""
+_OUTDONE_LEVEL = 1.5
+_MIN_OUTDOING = 3
+"""It has outdone them once 3 episodes are above level 1.5."""
+_CONTINUOUS_STD = 0.1
+"""Failures whose last rewards vary by this many levels can be learned from without a guide."""
 
 
 @dataclass
@@ -31,9 +45,9 @@ class Guide:
 
     Attributes:
         model: It is replaced, never changed.
-        is_aligned: Whether it follows the successes' strategy, or was fitted as any other.
+        is_aligned: Whether it imitates the successes, or else was fitted by comparing returns.
         goal: The mean return of the successful demonstrations.
-        promise: The credit that the model advances to them at most, on average.
+        promise: Their mean advance, which is the most that credit ran ahead of the rewards.
         floor: The lowest return of the agent's first episodes, or None before there are enough.
         record: The return, last reward and highest advance of each of the agent's latest episodes.
     """
@@ -47,7 +61,7 @@ class Guide:
 
     @classmethod
     def of(cls, model: ReturnModel, demonstrations: Episodes) -> Guide:
-        """`model` if it is fitted, or a copy that learns from `demonstrations`, or an alignment."""
+        """`model` if it is fitted, or a copy that learns from `demonstrations`, or an imitator."""
         returns = demonstrations.returns
         start = model if model.episodes_fitted else _by_comparison(model, demonstrations)
         guide = cls(start or model, start is None, float(returns[successes(returns)].mean()))
@@ -57,17 +71,17 @@ class Guide:
     def note(self, episode: Episode, predictions: np.ndarray) -> None:
         """Take in one of the agent's episodes, and the `predictions` (T,) that it was paid by."""
         entry = [episode.total_reward, episode.rewards[-1], _advance(episode, predictions)]
-        self.record = [*self.record[1 - _RECORDED :], entry]
+        self.record = [*self.record[1 - _LONG_PATIENCE :], entry]
 
     @property
     def is_due(self) -> bool:
         """Whether it is time to `contrast`."""
-        return self.floor is None and len(self.record) >= _UNSKILLED
+        return self.floor is None and len(self.record) >= _FIRST_EPISODES
 
     def contrast(self, demonstrations: Episodes, own: Sequence[Episode]) -> None:
         """Learn what happens anyway from the agent's `own` first episodes."""
         self.floor = min(total for total, *_ in self.record)
-        self._fit(demonstrations, own[:_UNSKILLED])
+        self._fit(demonstrations, own[:_FIRST_EPISODES])
         if not self.model.has_credit:
             warnings.warn(
                 "the demonstrations share no event that leads to a late reward, so they cannot "
@@ -76,7 +90,7 @@ class Guide:
             )
 
     @property
-    def is_spent(self) -> bool:
+    def should_retire(self) -> bool:
         """Whether the agent is better served by its own episodes."""
         if self.floor is None:
             return False
@@ -84,27 +98,38 @@ class Guide:
             return True
         returns, last_rewards, advances = np.array(self.record).T
         levels = (returns - self.floor) / (self.goal - self.floor)
-        failed = last_rewards[levels < _SUCCESS] / (self.goal - self.floor)
-        is_graded = len(np.unique(failed)) > _MOSTLY * len(levels) and failed.std() > _GRADED
-        is_success = levels >= _SUCCESS
+        failed = last_rewards[levels < _SUCCESS_LEVEL] / (self.goal - self.floor)
+        is_continuous = (
+            len(np.unique(failed)) > _MOST * len(levels) and failed.std() > _CONTINUOUS_STD
+        )
+        is_success = levels >= _SUCCESS_LEVEL
         won, lost = advances[is_success], advances[~is_success]
-        is_refuted = min(len(won), len(lost)) >= _UNSKILLED and not _is_above(won, lost)
-        # New rewards upset an agent, so a strategy that its successes bear out is kept for longer.
-        is_borne_out = len(won) > 0 and won.mean() >= _MOSTLY * self.promise
+        is_refuted = min(len(won), len(lost)) >= _FIRST_EPISODES and not _is_above(won, lost)
+        # New rewards upset an agent, so a strategy that its successes confirm is kept for longer.
+        is_confirmed = len(won) > 0 and won.mean() >= _MOST * self.promise
         has_stalled = (
-            len(levels) >= (_RECORDED if is_borne_out else _PATIENCE)
+            len(levels) >= (_LONG_PATIENCE if is_confirmed else _PATIENCE)
             and len(won) >= WINDOW
             and not _is_above(*np.array_split(levels[::-1], 2))
         )
-        is_in_vain = (
+        is_followed_without_success = (
             len(levels) >= _PATIENCE
-            and 0 < _MOSTLY * self.promise <= advances[-_PATIENCE:].mean()
+            and 0 < _MOST * self.promise <= advances[-_PATIENCE:].mean()
             and not is_success[-_PATIENCE:].any()
             and not _is_above(*np.array_split(advances[: -_PATIENCE - 1 : -1], 2))
         )
-        is_matched = len(levels) >= WINDOW and levels[-WINDOW:].mean() >= _MATCHED
-        is_outdone = np.count_nonzero(levels > _OUTDONE) >= _LEAST_OUTDOING
-        return any([is_graded, is_refuted, has_stalled, is_in_vain, is_matched, is_outdone])
+        is_matched = len(levels) >= WINDOW and levels[-WINDOW:].mean() >= _MATCHED_LEVEL
+        is_outdone = np.count_nonzero(levels > _OUTDONE_LEVEL) >= _MIN_OUTDOING
+        return any(
+            [
+                is_continuous,
+                is_refuted,
+                has_stalled,
+                is_followed_without_success,
+                is_matched,
+                is_outdone,
+            ]
+        )
 
     def progress(self) -> dict[str, Any]:
         """The constructor's arguments but the model, as plain values."""
@@ -116,15 +141,13 @@ class Guide:
             # The agent's luck is no part of the strategy, however well it paid.
             is_kept = ~successes(episodes.returns) & (episodes.returns < self.goal)
             is_kept[: len(demonstrations)] = True
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*nothing to learn")  # failures may yet tell
-                self.model = _by_alignment(self.model, episodes.subset(is_kept))
+            self.model = _by_imitation(self.model, episodes.subset(is_kept))
         good = demonstrations.subset(successes(demonstrations.returns))
         self.promise = float(np.mean([_advance(e, self.model.predict(e)) for e in good]))
 
 
 def _advance(episode: Episode, predictions: np.ndarray) -> float:
-    """The most that `predictions` ran ahead of the rewards, had time cost nothing."""
+    """The most that `predictions` ran ahead of the rewards, after removing any per-step cost."""
     credit = np.diff(predictions, prepend=0) - episode.rewards
     return float(np.cumsum(credit - min(np.median(credit), 0))[:-1].max(initial=0))
 
@@ -137,20 +160,22 @@ def _is_above(high: np.ndarray, low: np.ndarray) -> bool:
 def _by_comparison(model: ReturnModel, demonstrations: Episodes) -> ReturnModel | None:
     """A copy of `model` that has learned from how the returns differ, if it can."""
     returns = demonstrations.returns
-    if model.imitates or are_alike(returns):
+    traits = model.traits(demonstrations.observation_space, demonstrations.action_space)
+    if not traits.compares or are_alike(returns):
         return None
-    # Any difference tells an expert's run from a failure, so a fit cannot find those that matter.
+    # Any difference separates an expert's run from a failure, so a fit cannot find the causes.
     is_success = successes(returns)
     is_pass_or_fail = are_alike(returns[is_success]) and are_alike(returns[~is_success])
-    if is_pass_or_fail and model.can_imitate:
+    if is_pass_or_fail and traits.imitates:
         return None
     fitted = fitted_copy(model, demonstrations)
     return fitted if fitted.has_credit and fitted.say else None
 
 
-def _by_alignment(model: ReturnModel, episodes: Episodes) -> ReturnModel:
-    if model.can_imitate:
-        return copy.deepcopy(model).imitate(episodes)
-    if isinstance(model, BuiltInModel):
-        return AlignmentModel(keys=model.keys, features=model.features).fit(episodes)
-    return AlignmentModel().fit(episodes)
+def _by_imitation(model: ReturnModel, episodes: Episodes) -> ReturnModel:
+    if not model.traits(episodes.observation_space, episodes.action_space).imitates:
+        inputs = (
+            {"keys": model.keys, "features": model.features} if isinstance(model, Estimator) else {}
+        )
+        model = make_model(DEFAULT_IMITATOR, **inputs)
+    return imitating_copy(model, episodes)

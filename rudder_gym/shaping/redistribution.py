@@ -12,18 +12,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym.arguments import as_seed
-from rudder_gym.episodes import Episode
-from rudder_gym.models.base import ReturnModel
-from rudder_gym.models.catalog import as_model
-from rudder_gym.models.rewards import Ledger
-from rudder_gym.models.storage import FilePath
-from rudder_gym.models.trackers import BuiltInTracker, Steps, TrackerPool
+from rudder_gym._util.arguments import as_seed
+from rudder_gym._util.files import FilePath
+from rudder_gym._util.trees import Tree
+from rudder_gym.core.fitted import PASS_THROUGH
+from rudder_gym.core.model import ReturnModel
+from rudder_gym.core.rewards import Ledger
+from rudder_gym.core.trackers import BatchedTracker, TrackerPool
+from rudder_gym.data.episodes import Episode
+from rudder_gym.data.recorder import Recorder
+from rudder_gym.data.steps import Steps
+from rudder_gym.saved.loading import as_model
 from rudder_gym.shaping.learner import Learner
-from rudder_gym.shaping.recorder import Recorder
 from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.shaper import Ending, LearningMixin, Transitions
-from rudder_gym.trees import Tree
 
 _OTHER_SCALE = 10.0
 """A return this many widths outside the model's range of returns is on another scale."""
@@ -61,36 +63,26 @@ class Redistribution:
         self.observation_space = observation_space
         self.learn = learn
         self.preserve_return = preserve_return
-        self.learner = Learner(given, observation_space, action_space, max_episodes, seed)
+        # A user's model does not report whether it was fitted: only a frozen one is taken to be.
+        self.learner = Learner(
+            given, observation_space, action_space, max_episodes, seed, assume_fitted=not learn
+        )
         if demonstrations is not None:
             self.learner.start_from(demonstrations)
-        # A user's model does not tell whether it was fitted: only a frozen one is taken to be.
-        self._assume_fitted = not learn
         self._expected_range = getattr(given, "return_range", None)
         self.returns = RecentReturns(num_envs)
         self._envs = np.arange(num_envs)
         self.episode_ids, self.steps_taken = np.zeros(num_envs, int), np.zeros(num_envs, int)
         self._trackers, self._ledger = TrackerPool(num_envs), Ledger(num_envs)
         self._unstarted = set(range(num_envs))  # an episode gets its model on its first step
-        self._recorder = Recorder(num_envs, self.learner.memory, action_space)
-        self._scorers: list[ReturnModel | None] = [None] * num_envs
+        self._recorder = Recorder(num_envs, self.learner.compressor, action_space)
+        self._models: list[ReturnModel | None] = [None] * num_envs
         self._checked_process = False
 
     @property
     def model(self) -> ReturnModel:
         """The model that will score the next episode."""
         return self.learner.model
-
-    @property
-    def has_fitted_model(self) -> bool:
-        """Whether `model` may be asked for predictions."""
-        has_learned = self.learner.fits or self.learner.guide or self.model.episodes_fitted
-        return bool(has_learned or self._assume_fitted)
-
-    @property
-    def say(self) -> float:
-        """The model's share in the rewards of the next episode."""
-        return float(self.model.say) if self.has_fitted_model else 0.0
 
     @property
     def recent_returns(self) -> deque[float]:
@@ -106,12 +98,12 @@ class Redistribution:
         """Do not learn from the running episode of environment `env_index`."""
         self.returns.invalidate(env_index)
         if env_index in self._unstarted:
-            self._follow(env_index, None)
+            self._follow(env_index)
         self._recorder.drop(env_index)
 
     def stats(self) -> dict[str, Any]:
         """The true returns, and how the model is doing."""
-        say, error = self.say, self.learner.held_out_error
+        say, error = self.learner.scorer.say, self.learner.held_out_error
         is_idle = not self.learn and self.model.episodes_fitted == 0
         why = (
             "the wrapper is frozen, and has no fitted model"
@@ -153,7 +145,7 @@ class Redistribution:
             return paid
         except BaseException:
             for env_index in () if is_scored else self._envs[envs].tolist():
-                self._follow(env_index, None)
+                self._follow(env_index)
                 self._recorder.drop(env_index)
             self._ledger.remainder[envs] = unpaid[envs] + np.where(np.isfinite(rewards), rewards, 0)
             raise
@@ -173,16 +165,20 @@ class Redistribution:
         if self.learn and not self._checked_process:
             self._checked_process = True
             _warn_in_subprocess()
-        model = self.model if self.has_fitted_model and self.model.has_credit else None
-        self._follow(env_index, model)
+        model, say, _ = self.learner.scorer
+        if model is not None and not model.has_credit:
+            model, say = None, 0.0
+        self._follow(env_index, model, say)
         if self.learn:
-            self._scorers[env_index] = model
+            self._models[env_index] = model
             self._recorder.start(env_index)
 
-    def _follow(self, env_index: int, model: ReturnModel | None) -> None:
+    def _follow(self, env_index: int, model: ReturnModel | None = None, say: float = 0.0) -> None:
         """Score the rest of an episode with `model`, or without one pass its rewards through."""
-        self._trackers.start(env_index, BuiltInTracker() if model is None else model.tracker())
-        self._ledger.restart(env_index, 0.0 if model is None else model.say)
+        self._trackers.start(
+            env_index, BatchedTracker(PASS_THROUGH.trackers) if model is None else model.tracker()
+        )
+        self._ledger.restart(env_index, say)
         self._unstarted.discard(env_index)
 
     def _forget(self, env_index: int) -> None:
@@ -226,7 +222,7 @@ class Redistribution:
         if recorded := self._recorder.finish(env_index, steps.following[position], not terminated):
             episode, predictions = recorded
             self.learner.reserve(self._recorder.nbytes)
-            self.learner.remember(episode, self._scorers[env_index], predictions)
+            self.learner.remember(episode, self._models[env_index], predictions)
             if relabeller:
                 relabeller(env_index, episode)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rudder_gym.episodes import ended_in_error
-from rudder_gym.models.trackers import Rows, Steps
-from rudder_gym.trees import Tree, snapshot
+from rudder_gym._util.trees import Tree, snapshot
+from rudder_gym.data.collecting import ended_in_error
+from rudder_gym.data.steps import Rows, Steps
 
 HER_REFUSAL = (
     "HER is not supported: it recomputes rewards with compute_reward, which bypasses every reward "
@@ -85,11 +85,6 @@ class LearningMixin:
     """A wrapper whose shaper can be frozen."""
 
     shaper: Any
-
-    @property
-    def rule(self) -> Any:
-        """The released name of `shaper`."""
-        return self.shaper
 
     @property
     def learn(self) -> bool:

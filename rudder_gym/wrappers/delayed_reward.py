@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rudder_gym.arguments import scalar_reward, whole_number
+from rudder_gym._util.arguments import scalar_reward, whole_number
 from rudder_gym.wrappers.base import StepResult, Wrapper
 
 

@@ -6,9 +6,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym import pictures, trees
-from rudder_gym.episodes import category_range
-from rudder_gym.trees import Tree
+from rudder_gym._util import trees
+from rudder_gym._util.trees import Tree
+from rudder_gym.data import pictures
+from rudder_gym.data.episodes import category_range
 from rudder_gym.wrappers.base import StepResult, Wrapper
 
 # Steps that grow fourfold, so that a camera has both fine and coarse turns.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rudder_gym import trees
-from rudder_gym.arguments import scalar_reward
+from rudder_gym._util import trees
+from rudder_gym._util.arguments import scalar_reward
 from rudder_gym.envs.minerl_tasks import DIAMOND_REWARD, goal_of, pays_by_quantity, reached
 from rudder_gym.wrappers.base import StepResult, Wrapper
 

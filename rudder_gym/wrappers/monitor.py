@@ -6,7 +6,7 @@ import gymnasium as gym
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 
-from rudder_gym.arguments import scalar_reward
+from rudder_gym._util.arguments import scalar_reward
 
 
 class ScalarReward(gym.RewardWrapper, gym.utils.RecordConstructorArgs):

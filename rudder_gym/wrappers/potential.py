@@ -8,11 +8,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym.arguments import require_function
+from rudder_gym._util.arguments import require_function
+from rudder_gym._util.trees import Tree
 from rudder_gym.envs.old_gym import from_gym
 from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.shaper import Transitions
-from rudder_gym.trees import Tree
 from rudder_gym.wrappers.single import ShapingWrapper
 
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym.arguments import whole_number
+from rudder_gym._util.arguments import whole_number
 from rudder_gym.wrappers.base import StepResult, Wrapper
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rudder_gym.core.registry import make_model
+from rudder_gym.data.episodes import Episode
+from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.envs.old_gym import from_gym
-from rudder_gym.episodes import Episode
-from rudder_gym.features import FeatureFunction
-from rudder_gym.models.catalog import model_class
 from rudder_gym.shaping.redistribution import RedistributionMixin
 from rudder_gym.wrappers.agent.link import AttachedRedistribution
 from rudder_gym.wrappers.single import ShapingWrapper
@@ -18,7 +18,7 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
     Args:
         env: A Gymnasium env, or one with the old Gym API such as MineRL's.
         model: A model, a saved file, or a name: "auto", "sparse", "milestone", "hopfield",
-            "picture", "alignment", "additive" or "lstm".
+            "picture", "alignment", "additive", "lstm", or one given to `register`.
         learn: Refit the model on finished episodes. The object passed in is never changed.
         preserve_return: Pay on an episode's last step whatever is left of its return.
         max_episodes: How many episodes the learner remembers.
@@ -72,7 +72,8 @@ class HopfieldRedistribution(RewardRedistribution):
         keys: The observation entries that a new model uses.
         features: A function from an observation to a vector, instead of `keys`.
         device: The torch device on which a new model is trained.
-        options: The other arguments of `RewardRedistribution`.
+
+    The other arguments are those of `RewardRedistribution`.
     """
 
     def __init__(
@@ -83,14 +84,29 @@ class HopfieldRedistribution(RewardRedistribution):
         keys: Sequence[str] | None = None,
         features: FeatureFunction | None = None,
         device: str | None = None,
-        **options: Any,
+        learn: bool = True,
+        preserve_return: bool = True,
+        max_episodes: int = 512,
+        seed: int | None = 0,
+        demonstrations: Iterable[Episode] | None = None,
+        attach: bool = True,
     ) -> None:
-        own: dict[str, Any] = {"keys": keys, "features": features, "device": device}
+        options = self._record(
+            model=model,
+            keys=keys,
+            features=features,
+            device=device,
+            learn=learn,
+            preserve_return=preserve_return,
+            max_episodes=max_episodes,
+            seed=seed,
+            demonstrations=demonstrations,
+            attach=attach,
+        )
+        own = {name: options.pop(name) for name in ("keys", "features", "device")}
         own = {name: value for name, value in own.items() if value is not None}
-        given = self._record(model=model, **own, **options)
-        model, own = given["model"], {name: given[name] for name in own}
-        if model is None:
-            model = model_class("hopfield")(seed=options.get("seed", 0), **own)
+        if options["model"] is None:
+            options["model"] = make_model("hopfield", seed=seed, **own)
         elif own:
             raise ValueError(f"{', '.join(own)} would set up a new model, but a model was passed")
-        super().__init__(env, model, **options)
+        super().__init__(env, **options)

@@ -4,9 +4,9 @@ from typing import Any, NoReturn
 
 import gymnasium as gym
 
-from rudder_gym import trees
-from rudder_gym.arguments import scalar_reward
-from rudder_gym.models.trackers import ALL, Steps
+from rudder_gym._util import trees
+from rudder_gym._util.arguments import scalar_reward
+from rudder_gym.data.steps import ALL, Steps
 from rudder_gym.shaping.shaper import (
     HER_REFUSAL,
     Ending,

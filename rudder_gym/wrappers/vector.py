@@ -1,6 +1,6 @@
 """Applies one reward shaper to all the environments of a Gymnasium vector env."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from rudder_gym import trees
-from rudder_gym.arguments import require_single_agent, scalar_rewards
-from rudder_gym.models.trackers import ALL, Steps
+from rudder_gym._util import trees
+from rudder_gym._util.arguments import require_single_agent, scalar_rewards
+from rudder_gym.data.episodes import Episode
+from rudder_gym.data.steps import ALL, Steps
 from rudder_gym.shaping.beliefs import Belief, BeliefMixin, BeliefRule
 from rudder_gym.shaping.redistribution import RedistributionMixin
 from rudder_gym.shaping.shaper import (
@@ -89,16 +90,54 @@ class VectorShapingWrapper(StackControls, VectorWrapper):
 class VectorRedistribution(RedistributionMixin, VectorShapingWrapper):
     """`RewardRedistribution` for a Gymnasium vector env, with the same options and one learner."""
 
-    def __init__(self, env: VectorEnv, model: Any = "auto", **options: Any) -> None:
-        shaper = AttachedRedistribution(*_spaces(env), env.num_envs, model, **options)
+    def __init__(
+        self,
+        env: VectorEnv,
+        model: Any = "auto",
+        *,
+        learn: bool = True,
+        preserve_return: bool = True,
+        max_episodes: int = 512,
+        seed: int | None = 0,
+        demonstrations: Iterable[Episode] | None = None,
+        attach: bool = True,
+    ) -> None:
+        shaper = AttachedRedistribution(
+            *_spaces(env),
+            env.num_envs,
+            model,
+            learn=learn,
+            preserve_return=preserve_return,
+            max_episodes=max_episodes,
+            seed=seed,
+            demonstrations=demonstrations,
+            attach=attach,
+        )
         VectorShapingWrapper.__init__(self, env, shaper, changes_sums=not shaper.preserve_return)
 
 
 class VectorBeliefShaping(BeliefMixin, VectorShapingWrapper):
     """`BeliefShaping` for a Gymnasium vector env, with one set of counts and no `monitor`."""
 
-    def __init__(self, env: VectorEnv, beliefs: Sequence[Belief] = (), **options: Any) -> None:
-        shaper = BeliefRule.for_env(*_spaces(env), beliefs, num_envs=env.num_envs, **options)
+    def __init__(
+        self,
+        env: VectorEnv,
+        beliefs: Sequence[Belief] = (),
+        *,
+        model: Any = None,
+        pseudo_count: float | None = None,
+        combine: str = "mean",
+        learn: bool = True,
+    ) -> None:
+        shaper = BeliefRule.for_env(
+            *_spaces(env),
+            beliefs,
+            num_envs=env.num_envs,
+            model=model,
+            pseudo_count=pseudo_count,
+            combine=combine,
+            learn=learn,
+        )
         VectorShapingWrapper.__init__(self, env, shaper, changes_sums=True)
 
 

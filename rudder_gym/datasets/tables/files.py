@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from rudder_gym.models.storage import replacing
+from rudder_gym._util.files import replacing
 
 MAX_BYTES, MAX_CELLS = 4 * 2**30, 500_000_000
 TEXT = "string[pyarrow]"

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
-from rudder_gym import trees
-from rudder_gym.arguments import require_choice
+from rudder_gym._util import trees
+from rudder_gym._util.arguments import require_choice
+from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.datasets.arrays import space_of
 from rudder_gym.datasets.tables.cells import MAX_CATEGORIES, Cells
 from rudder_gym.datasets.tables.files import Table, folded, read_table
 from rudder_gym.envs.old_gym import Enum
-from rudder_gym.episodes import Episode, Episodes
 
 NEW_COLUMN, TRUNCATED = "redistributed_reward", "truncated"
 _QUANTITY = r"[-+]?[$€£¥] ?[-+]?[\d., ]+|[-+]?[\d., ]+[^\d., ]\D{0,7}"

@@ -1,6 +1,6 @@
 """Backgammon without the cube, and the features that Marom and Rosman's priors speak of."""
 
-from rudder_gym.extras import require
+from rudder_gym._util.extras import require
 
 require("numba", extra="backgammon")
 

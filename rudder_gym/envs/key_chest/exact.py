@@ -5,11 +5,11 @@ from __future__ import annotations
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym._util.trees import Tree
+from rudder_gym.core.model import ReturnModel, Tracker
+from rudder_gym.data.episodes import Episodes
 from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, Rules, State
-from rudder_gym.episodes import Episodes
-from rudder_gym.models.base import ReturnModel, Tracker
-from rudder_gym.trees import Tree
 
 
 def action_values(env: gym.Env) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rudder_gym.arguments import whole_number
+from rudder_gym._util.arguments import whole_number
 
 LEFT, RIGHT = 0, 1
 _LOST_COLUMN = 2

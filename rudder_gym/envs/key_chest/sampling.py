@@ -3,10 +3,11 @@
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym.data.collecting import episode_count
+from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.exact import action_values
 from rudder_gym.envs.key_chest.rules import Rules, State
-from rudder_gym.episodes import Episode, Episodes, episode_count
 
 _RAREST_OUTCOME = 1e-4
 

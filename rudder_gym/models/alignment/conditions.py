@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rudder_gym.features import Encoder
+from rudder_gym.encoding.features import Encoder
 
 _FEW_VALUES, _LEVELS = 32, 8
 """A feature with more values than the first is cut at as many levels as the second."""

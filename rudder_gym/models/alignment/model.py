@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
-from rudder_gym.episodes import Episodes
+from rudder_gym.core.bound import Bound
+from rudder_gym.core.dynamics import Dynamics
+from rudder_gym.core.estimator import Estimator
+from rudder_gym.core.fitted import PASS_THROUGH, Fitted
+from rudder_gym.core.model import Traits
+from rudder_gym.core.predictor import Predictor
+from rudder_gym.core.predictor_fit import PredictorFit
+from rudder_gym.core.registry import register
+from rudder_gym.data.episodes import Episodes
+from rudder_gym.data.successes import successes, worth_of_success
+from rudder_gym.encoding.encoded import EncodedEpisode, Encoders, StepBatch
 from rudder_gym.models.alignment.conditions import Conditions, proposals
 from rudder_gym.models.alignment.search import Strategy, align
-from rudder_gym.models.dynamics import Dynamics
-from rudder_gym.models.encoded import BuiltInModel
-from rudder_gym.models.fit import Bound, Fit
-from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor, StepBatch
-from rudder_gym.models.successes import successes, worth_of_success
 
 
 class Haste(NamedTuple):
@@ -64,7 +70,7 @@ class ProgressPredictor(Predictor):
     strategy: Strategy
     worth: float
     haste: Haste
-    reads_next_observation, reads_actions = True, False
+    reads_actions = False
 
     @property
     def share(self) -> float:
@@ -151,7 +157,8 @@ class ProgressPredictor(Predictor):
         return cls(strategy, state["worth"], Haste(*state["haste"]))
 
 
-class AlignmentModel(BuiltInModel):
+@register("alignment")
+class AlignmentModel(Estimator):
     """Finds the events that successful runs share, in order, and pays for progress along them.
 
     It is after Align-RUDDER (Patil et al. 2022), and needs no failures: two successes will do.
@@ -170,10 +177,11 @@ class AlignmentModel(BuiltInModel):
         True
     """
 
-    name = "alignment"
-    imitates = True
+    def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
+        traits = super().traits(observation_space, action_space)
+        return replace(traits, compares=False, imitates=True)
 
-    def _fit(self, episodes: Episodes) -> tuple[Fit | None, float]:
+    def _fit(self, episodes: Episodes) -> Fitted:
         is_success = successes(episodes.returns)
         worth = worth_of_success(episodes, is_success)
         encoders = self._fit_encoders(episodes.subset(is_success))
@@ -188,13 +196,10 @@ class AlignmentModel(BuiltInModel):
         )
         strategy = align(proposals(good, bad, encoders.observation), good, bad)
         if worth <= 0 or not len(strategy.conditions):
-            return None, 0.0
+            return PASS_THROUGH
         predictor = ProgressPredictor(strategy, worth, Haste.of(episodes, is_success))
         # Its credit is bounded as it is, and rewards that come on time must not be clipped.
-        return Fit(encoders, predictor, Bound(np.inf, 1), Dynamics.fit(encoded)), 1.0
+        return PredictorFit(encoders, predictor, Bound(np.inf, 1), Dynamics.fit(encoded))
 
-    def _fit_equal_returns(self, episodes: Episodes) -> tuple[Fit | None, float]:
-        return self._fit(episodes)
-
-    def _load_fit(self, state: dict[str, Any]) -> Fit:
-        return Fit.from_state(state, self.features, ProgressPredictor.from_state)
+    def _load_fit(self, state: dict[str, Any]) -> PredictorFit:
+        return PredictorFit.from_state(state, self.features, ProgressPredictor.from_state)

@@ -1,6 +1,5 @@
 """Hopfield-RUDDER: predict the return by retrieving similar moments of stored episodes."""
 
-from rudder_gym.models.hopfield.memory import Source
-from rudder_gym.models.hopfield.model import HopfieldModel
+from rudder_gym.models.hopfield.model import HopfieldModel, MilestoneModel
 
-__all__ = ["HopfieldModel", "Source"]
+__all__ = ["HopfieldModel", "MilestoneModel"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.search import WELL_EXPLAINED
-from rudder_gym.models.predictor import EncodedEpisode
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from rudder_gym._util.progress import progress
+from rudder_gym.core.capabilities import Source
+from rudder_gym.core.predictor import Predictor
+from rudder_gym.encoding.encoded import EncodedEpisode, StepBatch
 from rudder_gym.models.hopfield.deadline import Deadline
-from rudder_gym.models.hopfield.memory import Memory, Source, equal_rows
+from rudder_gym.models.hopfield.memory import Memory, equal_rows
 from rudder_gym.models.hopfield.metric import Metric
 from rudder_gym.models.hopfield.milestones import IGNORED, MilestoneHistory
 from rudder_gym.models.hopfield.search import explain_returns
 from rudder_gym.models.hopfield.values import Steps
-from rudder_gym.models.predictor import EncodedEpisode, Predictor, StepBatch
-from rudder_gym.progress import progress
 
 MEMORY = 512
 _ROUNDS = 3
@@ -64,6 +66,7 @@ class Head:
 class MilestonePredictor(Predictor):
     """Predicts the reward paid so far, plus the state's value, plus the action's advantage."""
 
+    reads_next_observation = False
     history: MilestoneHistory
     value: Head
     advantage: Head

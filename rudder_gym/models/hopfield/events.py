@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.memory import equal_rows
-from rudder_gym.models.predictor import EncodedEpisode
 
 MAX_EVENTS = 20
 _MAX_CANDIDATES = 1024

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rudder_gym.models.history import History
+from rudder_gym.encoding.history import History
 
 MAPPINGS = ("none", "weights", "linear", "mlp")
 
@@ -27,8 +27,7 @@ class KeyNetwork(nn.Module):
         width: The number of step features.
         signed: Those that can be negative.
         beta: The inverse temperature, times the root of the normalised vector's length.
-        is_normalised_first: Whether that vector is the pattern, or else the mapped one. The
-            defaults of these two are those of files that do not name them.
+        is_normalised_first: Whether that vector is the pattern, or else the mapped one.
     """
 
     def __init__(
@@ -37,8 +36,8 @@ class KeyNetwork(nn.Module):
         mapping: str,
         width: int,
         signed: np.ndarray,
-        beta: float = _BETA,
-        is_normalised_first: bool = False,
+        beta: float,
+        is_normalised_first: bool,
     ) -> None:
         super().__init__()
         self.arguments = [history, mapping, width, signed, beta, is_normalised_first]

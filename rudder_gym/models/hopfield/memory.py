@@ -10,29 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rudder_gym.core.capabilities import Source
+
 _BLOCK_PAIRS = 2**16  # query-key pairs at a time: their logits fit the processor's cache
 _MIN_BLOCK_QUERIES = 16
 _LOWEST_LOGIT = -60.0  # a weight below e^-60 changes no sum, and underflow in exp is slow
 _DIRECTION_SAMPLE = 256
-
-
-class Source(NamedTuple):
-    """A stored pattern that a prediction drew on.
-
-    Attributes:
-        episode: Index of a training episode in which the pattern occurred.
-        step: The step of that episode.
-        weight: The pattern's share of the prediction; all shares sum to 1.
-        value: What the pattern predicts, in reward units: the mean return of its steps, or with
-            the milestones history the reward still to come.
-        steps: How many training steps it stands for, the named one included.
-    """
-
-    episode: int
-    step: int
-    weight: float
-    value: float
-    steps: int
 
 
 @dataclass(frozen=True, eq=False)

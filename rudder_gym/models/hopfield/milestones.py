@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.events import after_zeros, arrivals
 from rudder_gym.models.hopfield.memory import equal_rows
 from rudder_gym.models.hopfield.search import NEVER, Explanation
 from rudder_gym.models.hopfield.values import linear_value
-from rudder_gym.models.predictor import EncodedEpisode
 
 # The weights that training starts from: a found statistic, what leads up to one, and anything else.
 _FOUND, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rudder_gym.arguments import require_choice, whole_number
-from rudder_gym.episodes import Episode
-from rudder_gym.models.encoded import FeatureModel
-from rudder_gym.models.history import HISTORIES
+from rudder_gym._util.arguments import require_choice, whole_number
+from rudder_gym.core.capabilities import Source, checked_step
+from rudder_gym.core.predictor import Predictor
+from rudder_gym.core.registry import register
+from rudder_gym.data.episodes import Episode
+from rudder_gym.encoding.encoded import EncodedEpisode, Encoders
+from rudder_gym.encoding.features import FeatureFunction
+from rudder_gym.encoding.history import HISTORIES
+from rudder_gym.formula.summary import SummarisedModel
 from rudder_gym.models.hopfield.default import MEMORY, MilestonePredictor, fit_default
 from rudder_gym.models.hopfield.keys import MAPPINGS
-from rudder_gym.models.hopfield.memory import Source
 from rudder_gym.models.hopfield.paper import PaperPredictor, Protocol, Trainer
-from rudder_gym.models.predictor import EncodedEpisode, Encoders, Predictor
 
 MILESTONES = "milestones"
 
@@ -38,7 +42,8 @@ PRESETS = {
 }
 
 
-class HopfieldModel(FeatureModel):
+@register("hopfield")
+class HopfieldModel(SummarisedModel):
     """Predicts the return by retrieving similar moments of the episodes it was fitted on.
 
     With no arguments it uses the "milestones" history, which needs the fewest episodes. Any other
@@ -52,7 +57,10 @@ class HopfieldModel(FeatureModel):
         updates: Replaces the preset's number of updates.
         exact: Keep every distinct pattern. Otherwise nearby ones are pooled, so that a step's cost
             is bounded. The "paper" preset is always exact.
-        options: `keys`, `features`, `seed` and `device`, as for every built-in model.
+        keys: The observation entries to use. By default all of them.
+        features: A function from one observation to a vector, instead of `keys`.
+        seed: Seeds the fit. None draws a new seed.
+        device: The torch device to train on.
 
     Examples:
         >>> import gymnasium as gym, rudder_gym as rg
@@ -62,7 +70,7 @@ class HopfieldModel(FeatureModel):
         True
     """
 
-    name = "hopfield"
+    _complexity = 1
 
     def __init__(
         self,
@@ -72,9 +80,12 @@ class HopfieldModel(FeatureModel):
         preset: str | None = None,
         updates: int | None = None,
         exact: bool = False,
-        **options: Any,
+        keys: Sequence[str] | None = None,
+        features: FeatureFunction | None = None,
+        seed: int | None = 0,
+        device: str = "cpu",
     ) -> None:
-        super().__init__(**options)
+        super().__init__(keys=keys, features=features, seed=seed, device=device)
         is_default = preset is None and updates is None and mapping in (None, "weights")
         self.history = history or (MILESTONES if is_default else "reset-max")
         require_choice("history", self.history, (MILESTONES, *HISTORIES))
@@ -88,12 +99,12 @@ class HopfieldModel(FeatureModel):
 
     def sources(self, episode: Episode, step: int, count: int = 5) -> list[Source]:
         """The `count` stored patterns that weigh most in the prediction at `step` of `episode`."""
-        if step not in range(-len(episode), len(episode)):
-            raise ValueError(f"step {step} is outside an episode of {len(episode)} steps")
-        count = whole_number("count", count, 1)
-        return self._predictor().sources(self._encode(episode), int(step), count)
+        step, count = checked_step(episode, step), whole_number("count", count, 1)
+        fit = self._require_fit()
+        assert isinstance(fit.predictor, MilestonePredictor | PaperPredictor)
+        return fit.predictor.sources(fit.encode(episode), step, count)
 
-    def _train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
+    def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         if self.history == MILESTONES:
             return fit_default(episodes, self.device, None if self.exact else MEMORY)
         protocol, _, memory = PRESETS[self.preset or "quick"]
@@ -102,13 +113,36 @@ class HopfieldModel(FeatureModel):
         trainer = Trainer(episodes, self.history, self.mapping, protocol, self.device)
         return trainer.fit(None if self.exact else memory)
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("history", "mapping", "preset", "updates", "exact")
-        }
-
-    def _load_predictor(self, state: dict[str, Any]) -> Predictor:
+    def load_predictor(self, state: dict[str, Any]) -> Predictor:
         return (MilestonePredictor if self.history == MILESTONES else PaperPredictor).from_state(
             state
+        )
+
+
+@register("milestone")
+class MilestoneModel(HopfieldModel):
+    """Finds the few events that decide the return, and retrieves each state's value given those.
+
+    It is what `HopfieldModel()` fits when given no history, mapping or preset.
+
+    Args:
+        exact: Keep every distinct pattern. Otherwise nearby ones are pooled, so that a step's cost
+            is bounded.
+        keys: The observation entries to use. By default all of them.
+        features: A function from one observation to a vector, instead of `keys`.
+        seed: Seeds the fit. None draws a new seed.
+        device: The torch device to train on.
+    """
+
+    def __init__(
+        self,
+        *,
+        exact: bool = False,
+        keys: Sequence[str] | None = None,
+        features: FeatureFunction | None = None,
+        seed: int | None = 0,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__(
+            history=MILESTONES, exact=exact, keys=keys, features=features, seed=seed, device=device
         )

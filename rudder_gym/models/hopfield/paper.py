@@ -12,17 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rudder_gym.models.history import signed_columns
+from rudder_gym._util.progress import progress
+from rudder_gym.core.capabilities import Source
+from rudder_gym.core.predictor import Predictor
+from rudder_gym.core.recurrent import FrozenNetwork, episode_features, standardised_returns
+from rudder_gym.encoding.encoded import EncodedEpisode, StepBatch
+from rudder_gym.encoding.history import signed_columns
 from rudder_gym.models.hopfield.keys import KeyNetwork
-from rudder_gym.models.hopfield.memory import Memory, Source
+from rudder_gym.models.hopfield.memory import Memory
 from rudder_gym.models.hopfield.retrieval import retrieve
-from rudder_gym.models.predictor import EncodedEpisode, Predictor, StepBatch
-from rudder_gym.models.recurrent import (
-    FrozenNetwork,
-    episode_features,
-    standardised_returns,
-)
-from rudder_gym.progress import progress
 
 PIECE_STEPS = 512
 """Longer episodes are trained in pieces, and gradients stop at a piece's start."""
@@ -66,6 +64,7 @@ class Protocol(NamedTuple):
 class PaperPredictor(Predictor):
     """Retrieves the mean return of the stored steps that resemble the current one."""
 
+    reads_next_observation = False
     frozen: FrozenNetwork
     memory: Memory
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.events import (
     Events,
     after_zeros,
@@ -18,7 +19,6 @@ from rudder_gym.models.hopfield.events import (
     explained_share,
     propose_events,
 )
-from rudder_gym.models.predictor import EncodedEpisode
 
 MAX_COUNT = 8
 NEVER = -1

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.memory import equal_rows
-from rudder_gym.models.predictor import EncodedEpisode
 
 _MAX_SWEEPS = 400
 _EPISODES_PER_COMPONENT = 2

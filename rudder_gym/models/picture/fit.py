@@ -10,18 +10,21 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym import pictures, trees
-from rudder_gym.episodes import Episode
-from rudder_gym.frames import Frames
-from rudder_gym.models.base import Inapplicable, Region
-from rudder_gym.models.fit import Fit
-from rudder_gym.models.picture.census import Census
-from rudder_gym.models.picture.events import Event
-from rudder_gym.models.picture.palette import Palette
+from rudder_gym._util import trees
+from rudder_gym._util.trees import Batch, Path
+from rudder_gym.core.capabilities import Region
+from rudder_gym.core.fitted import Fitted
+from rudder_gym.core.model import Inapplicable
+from rudder_gym.core.predictor_fit import PredictorFit
+from rudder_gym.data import pictures
+from rudder_gym.data.episodes import Episode
+from rudder_gym.data.frames import Frames
+from rudder_gym.data.steps import Rows, Steps
+from rudder_gym.encoding.event_counts import EventCounts
+from rudder_gym.encoding.events import Event
+from rudder_gym.encoding.palette import Palette
+from rudder_gym.formula.formula import Formula, SparsePredictor
 from rudder_gym.models.picture.search import EventTerm
-from rudder_gym.models.sparse.model import Formula, SparsePredictor
-from rudder_gym.models.trackers import Rows, Steps
-from rudder_gym.trees import Batch, Path
 
 
 class Screen(NamedTuple):
@@ -61,7 +64,7 @@ class Screen(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PictureFit:
+class PictureFit(Fitted):
     """Predicts the running sum of weighted events and of a formula.
 
     Attributes:
@@ -74,7 +77,7 @@ class PictureFit:
     screens: list[Screen]
     terms: list[EventTerm]
     weights: np.ndarray
-    rest: Fit
+    rest: PredictorFit
 
     @property
     def formula(self) -> Formula:
@@ -83,17 +86,15 @@ class PictureFit:
         return self.rest.predictor.formula
 
     def trackers(self, count: int) -> PictureTrackers:
-        """Room to follow `count` episodes."""
         return PictureTrackers(self, count)
 
     def predict(self, episode: Episode) -> np.ndarray:
-        """What a tracker would return on each step, shape (T,)."""
         encoded = self.rest.encode(episode)
         actions, paid = self.formula.features.action(encoded.actions), np.zeros(len(episode))
         for screen, terms in self._by_screen.items():
             frames = screen.frames(episode)
-            if Census.is_taken(frames, screen.palette):
-                counts = [Census.of(frames, screen.palette).series(t.key) for t, _, _ in terms]
+            if EventCounts.is_taken(frames, screen.palette):
+                counts = [EventCounts.of(frames, screen.palette).series(t.key) for t, _, _ in terms]
             else:
                 chunks = (screen.around_steps(planes) for _, planes in frames.chunks())
                 counts = list(np.hstack([[e.counts(c) for _, e, _ in terms] for c in chunks]))
@@ -129,7 +130,6 @@ class PictureFit:
                     yield Region(screen.path, mask, credit, event.name(screen.palette))
 
     def describe(self) -> list[str]:
-        """What the fit found, as lines of text."""
         lines = ["Each step earns"]
         for screen, terms in self._by_screen.items():
             for term, event, weight in terms:
@@ -140,7 +140,6 @@ class PictureFit:
         return lines + self.formula.lines()
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
-        """Raise a ValueError if a space lacks an entry that the fit reads."""
         self.rest.check_spaces(observation_space, action_space)
         found = dict(trees.leaves(observation_space))
         for screen in self._by_screen:
@@ -151,7 +150,6 @@ class PictureFit:
             screen.fitting(np.zeros((1, *found[screen.path].shape), bool))
 
     def to_state(self) -> dict[str, Any]:
-        """The fit as plain values and arrays."""
         terms = [[t.picture, t.event, t.once, t.action] for t in self.terms]
         state = {"screens": self.screens, "terms": terms, "weights": self.weights}
         return state | {"rest": self.rest.to_state()}
@@ -161,7 +159,7 @@ class PictureFit:
         """The inverse of `to_state`."""
         screens = [Screen(tuple(p), tuple(s), Palette(*rest)) for p, s, rest in state["screens"]]
         terms = [EventTerm(p, int(Event(*e).key), *rest) for p, e, *rest in state["terms"]]
-        rest = Fit.from_state(state["rest"], None, lambda s: SparsePredictor(Formula.from_state(s)))
+        rest = PredictorFit.from_state(state["rest"], None, SparsePredictor.from_state)
         return cls(screens, terms, state["weights"], rest)
 
     @cached_property

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym import pictures
-from rudder_gym.entries import leaves_under, select_entries
-from rudder_gym.episodes import ARRAY_SPACES, Episode, Episodes, all_equal
-from rudder_gym.features import Encoder, count_features
-from rudder_gym.models.base import Inapplicable, Needs, Region
-from rudder_gym.models.encoded import BuiltInModel
-from rudder_gym.models.fit import Fit
-from rudder_gym.models.picture.census import Census
+from rudder_gym._util.trees import Path
+from rudder_gym.core.estimator import Estimator
+from rudder_gym.core.fitted import PASS_THROUGH, Fitted
+from rudder_gym.core.model import Inapplicable, Traits
+from rudder_gym.core.predictor_fit import PredictorFit
+from rudder_gym.core.registry import register
+from rudder_gym.data import pictures
+from rudder_gym.data.episodes import ARRAY_SPACES, Episode, Episodes, all_equal
+from rudder_gym.data.sampling import spread_over_returns
+from rudder_gym.encoding.encoded import Encoders
+from rudder_gym.encoding.entries import leaves_under, select_entries
+from rudder_gym.encoding.event_counts import EventCounts
+from rudder_gym.encoding.features import Encoder, count_features
+from rudder_gym.encoding.palette import Palette, PixelStatistics
+from rudder_gym.formula.formula import Formula, SparsePredictor
+from rudder_gym.formula.regression import ReturnRegression
+from rudder_gym.formula.search import TermSearch
+from rudder_gym.formula.step_features import StepFeatures
 from rudder_gym.models.picture.fit import PictureFit, Screen
-from rudder_gym.models.picture.palette import Palette, Survey
 from rudder_gym.models.picture.search import EventSearch
-from rudder_gym.models.predictor import Encoders
-from rudder_gym.models.sparse.model import Formula, SparsePredictor
-from rudder_gym.models.sparse.regression import ReturnRegression, spread_over_returns
-from rudder_gym.models.sparse.search import TermSearch
-from rudder_gym.models.sparse.step_features import StepFeatures
-from rudder_gym.trees import Path
 
 _MOST_EPISODES, _LEAST_EPISODES, _MOST_EVENTS = 2048, 64, 2**20
 """A search sees so many episodes that they hold this many different events each, in all."""
@@ -32,7 +34,8 @@ _COST_OF_EARLIER = 2.0
 """Among so many events, some earlier one always has the same sums. It must be about as simple."""
 
 
-class PictureModel(BuiltInModel):
+@register("picture")
+class PictureModel(Estimator):
     """Fits the return as the counts of a few events in pictures, and pays each when it happens.
 
     An event is a colour that appears, vanishes, moves or changes in amount: anywhere, in a band of
@@ -40,41 +43,25 @@ class PictureModel(BuiltInModel):
     `SparseModel`. `describe()` prints them all. It takes `keys`, `seed` and `device`.
     """
 
-    name = "picture"
-
-    def regions(self, episode: Episode, step: int) -> list[Region]:
-        return list(self._fitted.regions(episode, step)) if self._fitted else []
-
-    def needs(self, observation_space: gym.Space) -> Needs:
-        paths, others = self._split(observation_space)
-        return Needs(frozenset(others), frozenset(paths))
-
-    def can_read(self, episodes: Episodes) -> np.ndarray:
-        # A learner short of memory keeps some episodes without their whole pictures.
-        paths = self._split(episodes.observation_space)[0]
-        sizes = np.array([sum(math.prod(e.frames_at(p).shape) for p in paths) for e in episodes])
-        return (sizes == sizes.max()) & bool(paths)
-
-    def count_features(
-        self, episode: Episode, observation_space: gym.Space, action_space: gym.Space
-    ) -> int:
-        width = count_features("action", action_space, episode.actions)
-        if keys := self._other_keys(observation_space):
-            width += count_features("observation", observation_space, episode.observations, keys)
-        return width
-
-    def _check_supported(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+    def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
         if self.features is not None:
             raise Inapplicable("PictureModel reads pictures as they are, with no feature function")
-        if not self._split(observation_space)[0]:
+        grids, others = self._split(observation_space)
+        if not grids:
             raise Inapplicable(f"PictureModel finds no picture in {observation_space}")
         if keys := self._other_keys(observation_space):
             select_entries(observation_space, "observation", keys)
-        select_entries(action_space, "action")
+
+        def width(episode: Episode) -> int:
+            seen = "observation", observation_space, episode.observations, keys
+            chosen = "action", action_space, episode.actions
+            return count_features(*chosen) + (count_features(*seen) if keys else 0)
+
+        return Traits(frozenset(others), frozenset(grids), width, complexity=4)
 
     def _split(self, space: gym.Space) -> tuple[list[Path], list[Path]]:
         """The pictures that the model reads, and the other entries."""
-        leaves = {} if self.features else leaves_under(space, "observation", self.keys)
+        leaves = leaves_under(space, "observation", self.keys)
         arrays = [path for path, leaf in leaves.items() if isinstance(leaf, ARRAY_SPACES)]
         grids = [path for path in arrays if pictures.is_grid(leaves[path])]
         return grids, [path for path in arrays if path not in grids]
@@ -82,22 +69,23 @@ class PictureModel(BuiltInModel):
     def _other_keys(self, space: gym.Space) -> list[str]:
         return [".".join(map(str, path)) for path in self._split(space)[1]]
 
-    def _fit(self, episodes: Episodes) -> tuple[PictureFit | None, float]:
-        episodes = episodes.subset(self.can_read(episodes))
+    def _fit(self, episodes: Episodes) -> Fitted:
+        traits = self.traits(episodes.observation_space, episodes.action_space)
+        episodes = episodes.subset(traits.readable(episodes))
         if all_equal(episodes.returns):
-            return None, 0.0
+            return PASS_THROUGH
         screens, censuses = [], []
         for path in self._split(episodes.observation_space)[0]:
             frames = [episode.frames_at(path) for episode in episodes]
-            palette = Palette.of([Survey.of(each) for each in frames])
+            palette = Palette.of([PixelStatistics.of(each) for each in frames])
             screens.append(Screen(path, frames[0].shape, palette))
-            censuses.append([Census.of(each, palette) for each in frames])
+            censuses.append([EventCounts.of(each, palette) for each in frames])
         events = sum(len(census.keys) for each in censuses for census in each) / len(episodes)
         count = int(np.clip(_MOST_EVENTS / max(events, 1), _LEAST_EPISODES, _MOST_EPISODES))
         picks = np.sort(spread_over_returns(episodes.returns, count))
         episodes = episodes.replaced(episodes[pick] for pick in picks)
         censuses = [[each[pick] for pick in picks] for each in censuses]
-        return _explain(episodes, self._fit_encoders(episodes), screens, censuses), 1.0
+        return _explain(episodes, self._fit_encoders(episodes), screens, censuses)
 
     def _fit_encoders(self, episodes: Episodes) -> Encoders:
         space, returns = episodes.observation_space, episodes.returns
@@ -113,7 +101,7 @@ class PictureModel(BuiltInModel):
 
 
 def _explain(
-    episodes: Episodes, encoders: Encoders, screens: list[Screen], censuses: list[list[Census]]
+    episodes: Episodes, encoders: Encoders, screens: list[Screen], censuses: list[list[EventCounts]]
 ) -> PictureFit:
     encoded = encoders.encode(episodes)
     features = StepFeatures.fit(encoded, encoders, history=False)
@@ -137,5 +125,5 @@ def _explain(
         features, *others.with_constant(chosen[~is_event], weights[~is_event], constant)
     )
     terms = [events.pool[index - first_event] for index in chosen[is_event]]
-    rest = Fit.of(encoders, SparsePredictor(formula), encoded)
+    rest = PredictorFit.of(encoders, SparsePredictor(formula), encoded)
     return PictureFit(screens, terms, weights[is_event], rest)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rudder_gym.models.picture import events
-from rudder_gym.models.picture.census import Census
-from rudder_gym.models.picture.events import Event
-from rudder_gym.models.sparse.regression import ReturnRegression
-from rudder_gym.models.sparse.selection import EXACT
+from rudder_gym.encoding import events
+from rudder_gym.encoding.event_counts import EventCounts
+from rudder_gym.encoding.events import Event
+from rudder_gym.formula.regression import ReturnRegression
+from rudder_gym.formula.selection import EXACT
 
 _ROUNDS, _OFFERED = 4, 400
 """The terms that best fit what is still unexplained are offered: so often, and so many."""
@@ -63,7 +63,7 @@ class EventSearch:
 
     def __init__(
         self,
-        censuses: Sequence[Sequence[Census]],
+        censuses: Sequence[Sequence[EventCounts]],
         actions: Sequence[np.ndarray],
         regression: ReturnRegression,
     ) -> None:
@@ -93,7 +93,7 @@ class EventSearch:
 class _Table:
     """The sums of all terms of one picture over each episode: too many for a dense matrix."""
 
-    def __init__(self, censuses: Sequence[Census], actions: Sequence[np.ndarray]) -> None:
+    def __init__(self, censuses: Sequence[EventCounts], actions: Sequence[np.ndarray]) -> None:
         parts = list(map(_sums, censuses, actions))
         self._rows = np.repeat(np.arange(len(parts)), [len(names) for names, _ in parts])
         names, self._values = map(np.concatenate, zip(*parts, strict=True))
@@ -126,7 +126,7 @@ class _Table:
         return np.bincount(self._columns, self._values * factors, len(self._terms))
 
 
-def _sums(census: Census, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sums(census: EventCounts, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A number that names each term of an episode, and the term's sum."""
     if not len(census.keys):
         return np.zeros(0, int), np.zeros(0)

@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Sequence
 
-from rudder_gym.models.storage import to_bytes
+from rudder_gym._util.archive import to_bytes
 from rudder_gym.shaping.learner import Learner, episodes_seen_in
 
 

@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym import trees
-from rudder_gym.episodes import Episode
-from rudder_gym.shaping.recorder import Recording
+from rudder_gym._util import trees
+from rudder_gym._util.trees import Path, Tree
+from rudder_gym.data.episodes import Episode
+from rudder_gym.data.recorder import Recording
 from rudder_gym.shaping.redistribution import Redistribution
-from rudder_gym.trees import Path, Tree
 from rudder_gym.wrappers.agent.replay_rows import ReplayRows, Span
 
 
@@ -40,7 +40,7 @@ def earlier_episodes(rows: ReplayRows, shaper: Redistribution, envs: range) -> l
         (observations, actions), rewards = rows.steps(span), rows.own_rewards(span)
         if transposed:
             observations = [_channels_last(each, space, transposed) for each in observations]
-        recording = Recording(shaper.learner.memory, rows.buffer.action_space)
+        recording = Recording(shaper.learner.compressor, rows.buffer.action_space)
         recording.extend(observations[:-1], actions, rewards)
         episode = recording.finish(observations[-1], rows.timed_out(span))
         may_be_moved = bool(rewards[:-1].any()) and not rows.is_noted(span)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rudder_gym.episodes import Episode
-from rudder_gym.models.base import Inapplicable
-from rudder_gym.models.rewards import settle
+from rudder_gym.core.capabilities import timing_of
+from rudder_gym.core.model import Inapplicable, ReturnModel
+from rudder_gym.core.rewards import settle
+from rudder_gym.data.episodes import Episode
 from rudder_gym.shaping.redistribution import Redistribution
 from rudder_gym.shaping.shaper import Transitions
 from rudder_gym.wrappers.agent.earlier_episodes import earlier_episodes
@@ -110,7 +111,8 @@ class Relabeller:
             self._cursor, self._outdated = self._cursor + 1, self._outdated - 1
 
     def _model_state(self) -> tuple[int, float]:
-        return self._shaper.learner.version, self._shaper.say
+        _, say, version = self._shaper.learner.scorer
+        return version, say
 
     def _add_ending(self, env_index: int, episode: Episode) -> None:
         start, stop = max(int(self._starts[env_index]), self._rows.oldest), self._rows.added
@@ -136,31 +138,35 @@ class Relabeller:
         self._relabel(stored)
 
     def _relabel(self, stored: _StoredEpisode) -> None:
-        shaper, episode = self._shaper, stored.episode
-        if stored.predictions is None or stored.version != shaper.learner.version:
-            stored.predictions, stored.version = self._predict(episode), shaper.learner.version
-        spread = self._should_spread(episode, stored.predictions)
-        rewards = settle(
-            stored.predictions, episode.rewards, shaper.say, shaper.preserve_return, spread
-        )
+        (model, say, version), episode = self._shaper.learner.scorer, stored.episode
+        if stored.predictions is None or stored.version != version:
+            stored.predictions, stored.version = _predict(model, episode), version
+        spread = _should_spread(model, episode, stored.predictions)
+        preserve_return = self._shaper.preserve_return
+        rewards = settle(stored.predictions, episode.rewards, say, preserve_return, spread)
         self._rows.write(stored.span, rewards[stored.steps], episode.rewards[stored.steps])
 
-    def _should_spread(self, episode: Episode, predictions: np.ndarray) -> bool:
-        """Whether the episode's only reward came at a time limit, and may have been withheld.
 
-        Left on the last step, such a return is an outlier from which a critic takes thousands of
-        updates to recover. So what the model does not assign is shared among all steps.
-        """
-        model, last = self._shaper.model, episode.rewards[-1]
-        if not episode.truncated or episode.rewards[:-1].any() or model.finds_rewards_on_time:
-            return False
-        unexplained = last - np.diff(predictions[-2:], prepend=0)[-1]
-        return not (model.has_credit and abs(unexplained) < _ON_TIME_ERROR * abs(last))
+def _should_spread(model: ReturnModel | None, episode: Episode, predictions: np.ndarray) -> bool:
+    """Whether the episode's only reward came at a time limit, and may have been withheld.
 
-    def _predict(self, episode: Episode) -> np.ndarray:
-        if not self._shaper.has_fitted_model:
-            return np.zeros(len(episode))
-        try:
-            return self._shaper.model.predict(episode)
-        except Inapplicable:  # its pictures were too many to keep
-            return np.cumsum(episode.rewards)
+    Left on the last step, such a return is an outlier from which a critic takes thousands of
+    updates to recover. So what the model does not assign is shared among all steps.
+    """
+    if not episode.truncated or episode.rewards[:-1].any():
+        return False
+    if model is None:
+        return True
+    last = episode.rewards[-1]
+    unexplained = last - np.diff(predictions[-2:], prepend=0)[-1]
+    is_explained = model.has_credit and abs(unexplained) < _ON_TIME_ERROR * abs(last)
+    return not (is_explained or timing_of(model).is_on_time())
+
+
+def _predict(model: ReturnModel | None, episode: Episode) -> np.ndarray:
+    if model is None:
+        return np.zeros(len(episode))
+    try:
+        return model.predict(episode)
+    except Inapplicable:  # its pictures were too many to keep
+        return np.cumsum(episode.rewards)

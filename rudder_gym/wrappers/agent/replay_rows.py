@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from rudder_gym import trees
-from rudder_gym.trees import Tree
+from rudder_gym._util import trees
+from rudder_gym._util.trees import Tree
 
 if TYPE_CHECKING:
     from stable_baselines3.common.buffers import ReplayBuffer

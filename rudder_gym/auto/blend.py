@@ -1,0 +1,200 @@
+"""The auto model's fit: fitted candidates, weighted, on top of the rewards that come on time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym.auto.lags import LagFit, LagPredictor
+from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, segments_of
+from rudder_gym.auto.weighting import Weighting
+from rudder_gym.core.bound import Bound
+from rudder_gym.core.capabilities import HasSources, Region, Source, regions_of
+from rudder_gym.core.estimator import Estimator, model_from_state, require_estimator
+from rudder_gym.core.fitted import Fitted
+from rudder_gym.core.model import ReturnModel
+from rudder_gym.core.trackers import TrackerPool
+from rudder_gym.data.episodes import Episode
+from rudder_gym.data.steps import Rows, Steps
+from rudder_gym.encoding.features import FeatureFunction
+
+_KINDS = {
+    AT_THE_END: "All reward comes on the last step.",
+    IN_SEGMENTS: "Each reward is the sum of the steps since the one before.",
+    ON_TIME: "Rewards that come on time stay where they are.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Fitted):
+    """Predicts the rewards paid so far, plus credit for what the env has yet to pay.
+
+    Attributes:
+        timing: When the env pays.
+        weighting: The members' weights, and every candidate's error.
+        members: The fitted candidates that have weight, by name. They explain the late reward.
+        bound: On the members' credit.
+    """
+
+    timing: Timing
+    weighting: Weighting
+    members: Mapping[str, ReturnModel]
+    bound: Bound
+
+    @property
+    def has_credit(self) -> bool:
+        return bool(self.members or self.timing.lags)
+
+    @property
+    def initial_say(self) -> float:
+        return float(self.weighting.convincing or self.timing.lags is not None)
+
+    def is_exact(self) -> bool:
+        """Whether per-step credit explained the held-out returns to within rounding."""
+        return self.timing.kind == AT_THE_END and self.weighting.exact
+
+    def is_on_time(self) -> bool:
+        """Whether a reward is earned by the step that pays it."""
+        return self.timing.kind == ON_TIME or self.weighting.fits_only_in_hindsight
+
+    def lag_gain(self, episode: Episode) -> float:
+        """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
+        return self.timing.lags.gain(episode) if self.timing.lags else 0.0
+
+    def trackers(self, count: int) -> BlendTrackers:
+        return BlendTrackers(self, count)
+
+    def predict(self, episode: Episode) -> np.ndarray:
+        paid = np.cumsum(episode.rewards)
+        if not self.has_credit:
+            return paid
+        if self.timing.kind == AT_THE_END:
+            return self._late_credit(episode)
+        parts = segments_of(episode) if self.timing.kind == IN_SEGMENTS else [episode]
+        unpaid = np.concatenate([np.append(self._late_credit(part)[:-1], 0) for part in parts])
+        if self.timing.lags:
+            unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
+        return paid + unpaid
+
+    def regions(self, episode: Episode, step: int) -> list[Region]:
+        """The parts of pictures for which the members gave credit on `step`."""
+        return [
+            region._replace(credit=region.credit * self.weighting.weights[name])
+            for name, member in self.members.items()
+            for region in regions_of(member, episode, step)
+        ]
+
+    def sources(self, episode: Episode, step: int, count: int) -> list[Source]:
+        """The sources at `step` of the retrieving member with the most weight."""
+        for segment in segments_of(episode) if self.timing.kind == IN_SEGMENTS else [episode]:
+            if step < len(segment):
+                break
+            step -= len(segment)
+        for name in sorted(self.members, key=self.weighting.weights.__getitem__, reverse=True):
+            if isinstance(member := self.members[name], HasSources):
+                return member.sources(segment.with_rewards(np.zeros(len(segment))), step, count)
+        return []
+
+    def describe(self) -> list[str]:
+        lines = [_KINDS[self.timing.kind]]
+        if self.timing.lags:
+            lines += self.timing.lags.describe()
+        for name, member in self.members.items():
+            lines.append(
+                f"{self.weighting.weights[name]:.0%} of the late credit: {member.describe()}"
+            )
+        return lines
+
+    def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        for part in (*self.members.values(), self.timing.lags):
+            if part:
+                part.check_spaces(observation_space, action_space)
+
+    def to_state(self) -> dict[str, Any]:
+        kind, lags, horizon = self.timing
+        return {
+            "timing": [kind, lags and lags.to_state(), horizon],
+            "weighing": self.weighting,
+            "members": {name: require_estimator(m).to_state() for name, m in self.members.items()},
+            "bound": self.bound,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], features: FeatureFunction | None) -> Blend:
+        """The inverse of `to_state`."""
+        kind, lags, horizon = state["timing"]
+        lags = lags and LagFit.from_state(lags, features, LagPredictor.from_state)
+        members = {name: part_from_state(m, features) for name, m in state["members"].items()}
+        timing = Timing(kind, lags, horizon)
+        return cls(timing, Weighting(*state["weighing"]), members, Bound(*state["bound"]))
+
+    def _late_credit(self, episode: Episode) -> np.ndarray:
+        unpaid, credit = episode.with_rewards(np.zeros(len(episode))), np.zeros(len(episode))
+        for name, member in self.members.items():
+            credit += self.weighting.weights[name] * member.predict(unpaid)
+        return self.bound(credit, np.arange(1, len(episode) + 1))
+
+
+class BlendTrackers:
+    """Follows episodes with the trackers of a blend's parts.
+
+    Without `terminated` and `truncated`, an episode is taken to end at the timing's horizon.
+    """
+
+    def __init__(self, fit: Blend, count: int) -> None:
+        self._fit, self._rows = fit, np.arange(count)
+        self._paid, self._taken, self._taken_by_members = (np.zeros(count) for _ in range(3))
+        self._members = {name: TrackerPool(count) for name in fit.members}
+        self._lags = fit.timing.lags.trackers(count) if fit.timing.lags else None
+
+    def restart(self, row: int) -> None:
+        self._paid[row] = self._taken[row] = 0
+        self._restart_members(row)
+        if self._lags:
+            self._lags.restart(row)
+
+    def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
+        timing, unpaid = self._fit.timing, self._unpaid(rows, steps, peek)
+        if timing.kind == AT_THE_END and self._members:
+            return unpaid
+        paid = self._paid[rows] + steps.rewards
+        if peek:
+            return paid + unpaid
+        self._paid[rows] = paid
+        self._taken[rows] += 1
+        if steps.terminated is None or steps.truncated is None:
+            is_settled = self._taken[rows] == timing.horizon
+        else:
+            is_settled = steps.terminated | steps.truncated
+        if timing.kind == IN_SEGMENTS:
+            is_settled |= (ends_segment := steps.rewards != 0)
+            for row in self._rows[rows][ends_segment].tolist():
+                self._restart_members(row)
+        return np.where(is_settled, paid, paid + unpaid)
+
+    def _unpaid(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
+        """The members' credit, and the lagged reward that is pending."""
+        credit, taken = np.zeros(len(steps.rewards)), self._taken_by_members[rows] + 1
+        steps = steps._replace(rewards=credit.copy())
+        for name, trackers in self._members.items():
+            credit += self._fit.weighting.weights[name] * trackers.step(rows, steps, peek)
+        credit = self._fit.bound(credit, taken)
+        if self._lags:
+            credit += self._lags.step(rows, steps, peek)
+        if not peek:
+            self._taken_by_members[rows] = taken
+        return credit
+
+    def _restart_members(self, row: int) -> None:
+        self._taken_by_members[row] = 0
+        for name, trackers in self._members.items():
+            trackers.start(row, self._fit.members[name].tracker())
+
+
+def part_from_state(state: dict[str, Any], features: FeatureFunction | None) -> Estimator:
+    """A member or candidate of an auto model, which gets its `features` only if it had any."""
+    return model_from_state(state, features if state["needs_features"] else None)

@@ -1,0 +1,227 @@
+"""The default model: it finds when rewards are paid, and weights candidates for the late ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from rudder_gym._util.arguments import whole_number
+from rudder_gym.auto.blend import Blend, part_from_state
+from rudder_gym.auto.candidates import Candidate, Fallbacks, applicable, comparable, named
+from rudder_gym.auto.timing import ON_TIME, Timing, find_timing, horizon_of
+from rudder_gym.auto.weighting import Weighting, weight_candidates
+from rudder_gym.core.adopted import adopt
+from rudder_gym.core.bound import Bound
+from rudder_gym.core.capabilities import Source, checked_step, imitating_copy
+from rudder_gym.core.estimator import Estimator, require_estimator
+from rudder_gym.core.fitted import PASS_THROUGH, Fitted
+from rudder_gym.core.model import Inapplicable, ReturnModel, Traits, fitted_copy
+from rudder_gym.core.registry import make_model, register
+from rudder_gym.data.compression import Compressor
+from rudder_gym.data.episodes import Episode, Episodes, all_equal
+from rudder_gym.data.successes import are_all_successes
+from rudder_gym.encoding.features import FeatureFunction
+from rudder_gym.models import DEFAULT_CANDIDATES
+
+
+@register("auto")
+class AutoModel(Estimator):
+    """Leaves on-time rewards alone, moves lagged ones, and cross-validates models of the rest.
+
+    It takes the candidate that best predicts the late reward of unseen episodes, one that ties
+    with it and pays earlier, or a blend that beats it. If none beats the mean, its say is 0.
+    Given successes alone, which leave nothing to compare, it takes a candidate that imitates.
+
+    Args:
+        candidates: Models or their names, in any order. A model of your own needs `fit` and
+            `tracker`, and is copied before it is fitted. By default the Hopfield, sparse, additive
+            and alignment models, and the picture model if the observation has a picture. Those
+            given by name get the arguments below.
+        keys: The observation entries to use. By default all of them.
+        features: A function from one observation to a vector, instead of `keys`.
+        seed: Seeds the fit. None draws a new seed.
+        device: The torch device to train on.
+    """
+
+    screens_features = True
+
+    def __init__(
+        self,
+        *,
+        candidates: Sequence[Any] | None = None,
+        keys: Sequence[str] | None = None,
+        features: FeatureFunction | None = None,
+        seed: int | None = 0,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__(keys=keys, features=features, seed=seed, device=device)
+        if candidates is not None and not (isinstance(candidates, list | tuple) and candidates):
+            raise ValueError(f"candidates must be a list of models or names, got {candidates!r}")
+        self.candidates = list(candidates or DEFAULT_CANDIDATES)
+        self._models()  # refuses an unknown name at once
+
+    def __repr__(self) -> str:
+        errors = {name: round(error, 3) for name, error in self.errors.items()}
+        return f"AutoModel(choice={self.choice!r}, errors={errors}, say={self.say:.2f})"
+
+    @property
+    def choice(self) -> str:
+        """The candidate with most weight, "lags" if only those are moved, or "none"."""
+        if weights := self.weights:
+            return max(weights, key=weights.__getitem__)
+        return "lags" if self._blend and self._blend.timing.lags else "none"
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The share of the late credit that each candidate in use gives."""
+        if self._blend and (self._blend.weighting.convincing or self.say):
+            return dict(self._blend.weighting.weights)
+        return {}
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """Each candidate's out-of-fold squared error. Predicting the mean has 1."""
+        return dict(self._blend.weighting.errors) if self._blend else {}
+
+    def describe(self) -> str:
+        if not self._blend or self.choice != "none":
+            return super().describe()
+        reason = "No model predicts unseen returns" if self.errors else "No reward is late"
+        return f"{self!r}\n{reason}, so nothing is moved."
+
+    def sources(self, episode: Episode, step: int, count: int = 5) -> list[Source]:
+        """As `HopfieldModel.sources`, from the Hopfield model in use. Without one there are none.
+
+        Where each reward is the sum of a segment, a source's episode is the index of a segment.
+        """
+        step, count = checked_step(episode, step), whole_number("count", count, 1)
+        return self._blend.sources(episode, step, count) if self._blend else []
+
+    def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
+        own = super().traits(observation_space, action_space)  # timing reads every entry
+        candidates = applicable(self._models(), observation_space, action_space).values()
+        parts = [own, *(each.traits for each in candidates)]
+        entries = [part.entries for part in parts if part.entries is not None]
+        # Candidates given by name share this model's features, which are counted only once.
+        counting = [own] if any(isinstance(each, str) for each in self.candidates) else []
+        given = named(adopt(each) for each in self.candidates if not isinstance(each, str))
+        counting += [c.traits for c in applicable(given, observation_space, action_space).values()]
+
+        def width(episode: Episode) -> int:
+            # Beside a model of frames the others are fallbacks, whose memory is bounded.
+            of_frames = [part for part in parts if part.frames and episode.frames]
+            return max(part.count_features(episode) for part in of_frames or counting)
+
+        return Traits(
+            frozenset().union(*entries) if len(entries) == len(parts) else None,
+            frozenset().union(*(part.frames for part in parts)),
+            width,
+            imitates=any(part.imitates for part in parts),
+        )
+
+    def imitate(self, episodes: Episodes) -> AutoModel:
+        """Like `fit`, but take the candidate that imitates, without cross-validation."""
+        self._set_fit(self._imitation(episodes), episodes)
+        return self
+
+    def find_late_reward(self, episodes: Episodes) -> tuple[Timing, Episodes | None]:
+        """When `episodes` pay, and episodes whose only reward is the late one, if there is any."""
+        return self._find_timing(self._compressed(episodes))[:2]
+
+    @classmethod
+    def from_state(
+        cls, state: dict[str, Any], features: FeatureFunction | None = None
+    ) -> AutoModel:
+        settings = dict(state["settings"])
+        if "candidates" in settings:  # a subclass may fix them
+            settings["candidates"] = [
+                each if isinstance(each, str) else part_from_state(each, features)
+                for each in settings["candidates"]
+            ]
+        return super().from_state(state | {"settings": settings}, features)
+
+    @property
+    def _blend(self) -> Blend | None:
+        return self._fitted if isinstance(self._fitted, Blend) else None
+
+    def _fit(self, episodes: Episodes) -> Fitted:
+        are_examples = episodes.curated and are_all_successes(episodes)
+        imitation = self._imitation(episodes) if are_examples else PASS_THROUGH
+        if imitation.has_credit or all_equal(episodes.returns):
+            return imitation
+        return self._comparison(self._compressed(episodes))
+
+    def _imitation(self, episodes: Episodes) -> Fitted:
+        for name, (model, traits) in self._candidates(episodes).items():
+            if traits.imitates and (member := imitating_copy(model, episodes)).has_credit:
+                timing = Timing(ON_TIME, None, horizon_of(episodes))
+                weighting = Weighting({name: 1.0}, {}, convincing=True)
+                return Blend(timing, weighting, {name: member}, Bound.of(episodes))
+        return PASS_THROUGH
+
+    def _comparison(self, episodes: Episodes) -> Blend:
+        timing, late, fallbacks = self._find_timing(episodes)
+        weighting, members = Weighting({}, {}, convincing=False), {}
+        if late and not all_equal(late.returns):
+            if candidates := comparable(self._candidates(late), late):
+                weighting = weight_candidates(candidates, late, fallbacks)
+            if timing.lags and not weighting.convincing:  # it would share the say that lags earn
+                weighting = weighting._replace(weights={})
+            for name in weighting.weights:
+                training = fallbacks.training_set(name, late)
+                members[name] = fitted_copy(candidates[name].model, training)
+        return Blend(timing, weighting, members, Bound.of(late or episodes))
+
+    def _compressed(self, episodes: Episodes) -> Episodes:
+        traits = self.traits(episodes.observation_space, episodes.action_space)
+        compressor = Compressor(episodes.observation_space, traits.entries, traits.frames)
+        return compressor.of_recorded(episodes)
+
+    def _find_timing(self, episodes: Episodes) -> tuple[Timing, Episodes | None, Fallbacks]:
+        candidates = comparable(self._candidates(episodes), episodes)
+        fallbacks = Fallbacks.among(candidates, episodes[0])
+        of_frames = next((each for each in candidates.values() if each.traits.frames), None)
+        return *find_timing(episodes, self._fit_encoders, of_frames, fallbacks), fallbacks
+
+    def _candidates(self, episodes: Episodes) -> dict[str, Candidate]:
+        return applicable(self._models(), episodes.observation_space, episodes.action_space)
+
+    def _models(self) -> dict[str, ReturnModel]:
+        return named(self._make(c) if isinstance(c, str) else adopt(c) for c in self.candidates)
+
+    def _make(self, name: str) -> ReturnModel:
+        model = make_model(
+            name, keys=self.keys, features=self.features, seed=self.seed, device=self.device
+        )
+        if isinstance(model, Estimator):
+            model.screens_features = True
+        return model
+
+    def _check_supported(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        models, refusals = self._models().values(), []
+        for model in models:
+            try:
+                model.check_spaces(observation_space, action_space)
+            except Inapplicable as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(models):
+            raise refusals[0]
+
+    def _settings(self) -> dict[str, Any]:
+        for model in self._models().values():
+            if require_estimator(model).features not in (None, self.features):
+                raise TypeError(
+                    "files hold no code, so a candidate's feature function must also be the "
+                    "AutoModel's, to be passed again on loading"
+                )
+        settings = super()._settings()
+        if "candidates" in settings:
+            settings["candidates"] = [
+                each if isinstance(each, str) else each.to_state() for each in self.candidates
+            ]
+        return settings
+
+    def _load_fit(self, state: dict[str, Any]) -> Blend:
+        return Blend.from_state(state, self.features)

@@ -1,0 +1,1 @@
+"""The model contract and what works with any model: tracking, cross-validation and rewards."""

@@ -1,0 +1,163 @@
+"""The contract of a return-decomposition model."""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from rudder_gym._util.files import FilePath
+from rudder_gym._util.progress import progress
+from rudder_gym._util.trees import Path, Tree
+from rudder_gym.core.rewards import settle
+from rudder_gym.data.episodes import Episode, Episodes
+from rudder_gym.data.sampling import folds
+
+is_quiet_fit = ContextVar("is_quiet_fit", default=False)
+"""True inside `fitted_copy`, whose callers check `has_credit` and need no warning."""
+
+
+class Tracker(Protocol):
+    """Follows one running episode. A prediction is cumulative credit, in reward units."""
+
+    def step(
+        self, observation: Tree, action: Tree, reward: float = 0.0, next_observation: Tree = None
+    ) -> float:
+        """Advance by one step and return the credit given up to and including it."""
+
+    def peek(self, observation: Tree, action: Tree) -> float:
+        """Return what `step` would, without advancing."""
+
+
+class Inapplicable(ValueError):
+    """A space or an episode lacks what a model reads. A caller may do without that model."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the library needs to know about a model on given spaces, as scikit-learn's `Tags`.
+
+    Attributes:
+        entries: Paths of the observation entries that it encodes, with pictures pooled. A learner
+            stores only these. None if it may read anything.
+        frames: Paths of the pictures that it reads at full resolution.
+        count_features: From an episode to the number of features a step (0 if unknown), by which a
+            learner budgets memory. It raises a ValueError if the episode cannot be read.
+        compares: Whether it learns from differences between returns.
+        imitates: Whether it can learn from successes alone.
+        complexity: Among candidates that the data cannot separate, the lowest wins. Built-in
+            models have 1 to 4.
+    """
+
+    entries: frozenset[Path] | None = None
+    frames: frozenset[Path] = frozenset()
+    count_features: Callable[[Episode], int] = lambda episode: 0
+    compares: bool = True
+    imitates: bool = False
+    complexity: float = 10
+
+    def readable(self, episodes: Episodes) -> np.ndarray:
+        """(N,) which episodes have `frames` at full size. A learner short of memory drops some."""
+        sizes = np.array(
+            [sum(math.prod(e.frames_at(path).shape) for path in self.frames) for e in episodes]
+        )
+        return sizes == sizes.max()
+
+
+class ReturnModel(ABC):
+    """A model of which steps earned an episode's return. Subclasses write `fit` and `tracker`.
+
+    Attributes:
+        say: The mixing weight between the model's credit and the env's reward, from 0 to 1: a
+            step is paid `say * credit + (1 - say) * reward`.
+        episodes_fitted: How many episodes the model learned from: 0 if it knows nothing yet,
+            None if it does not keep count.
+    """
+
+    say: float = 1.0
+    episodes_fitted: int | None = None
+
+    @abstractmethod
+    def fit(self, episodes: Episodes) -> ReturnModel:
+        """Learn from `episodes`, and return the model itself."""
+
+    @abstractmethod
+    def tracker(self) -> Tracker:
+        """Start following a new episode."""
+
+    @property
+    def has_credit(self) -> bool:
+        """False if the model knows that its predictions are just the rewards paid so far."""
+        return True
+
+    def predict(self, episode: Episode) -> np.ndarray:
+        """The credit given up to and including each step, shape (T,), in reward units."""
+        tracker = self.tracker()
+        return np.array([tracker.step(*step) for step in episode.steps()], dtype=np.float64)
+
+    def redistribute(self, episode: Episode) -> np.ndarray:
+        """The rewards a frozen wrapper would pay, shape (T,). They sum to the episode's return."""
+        return settle(self.predict(episode), episode.rewards, self.say)
+
+    def relabel(self, episodes: Episodes) -> Episodes:
+        """`episodes` with redistributed rewards. Each keeps its return.
+
+        A model overfits its training episodes, so those are split into 4 folds, and each is
+        relabelled by a copy that is fitted on the other three. An unfitted model does that with
+        all of them. The model itself is not changed.
+        """
+        if not isinstance(episodes, Episodes):
+            raise TypeError(f"relabel needs Episodes, got a {type(episodes).__name__}")
+        self.check_spaces(episodes.observation_space, episodes.action_space)
+        needs_refit = self._needs_refit(episodes)
+        scorers = {id(episode): self for episode in episodes}
+        if needs_refit.any():
+            seen = episodes.subset(needs_refit)
+            if len(seen) < max(2, (self.episodes_fitted or 0) / 2):
+                raise ValueError(
+                    f"{len(seen)} of these episodes are too few to relabel out of fold. Pass all "
+                    "that the model was fitted on, or call redistribute, which overfits those"
+                )
+            for training, held_out in folds(seen, every=True):
+                fitted = fitted_copy(self, training, quiet=False)
+                scorers.update({id(episode): fitted for episode in held_out})
+        return episodes.replaced(
+            episode.with_rewards(scorers[id(episode)].redistribute(episode))
+            for episode in progress(episodes, "relabelling")
+        )
+
+    def describe(self) -> str:
+        """What the model found, for people to read."""
+        return repr(self)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file that `load_model` reads. A registered `FeatureModel` can."""
+        raise NotImplementedError(f"{type(self).__name__} does not implement save")
+
+    def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
+        """What the model reads in an env with these spaces, and how it learns."""
+        return Traits()
+
+    def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:  # noqa: B027
+        """Raise a ValueError if the model cannot work with an env that has these spaces."""
+
+    def _needs_refit(self, episodes: Episodes) -> np.ndarray:
+        """(N,) which of `episodes` must be relabelled out of fold. By default all of them."""
+        return np.ones(len(episodes), bool)
+
+
+def fitted_copy(model: ReturnModel, episodes: Episodes, quiet: bool = True) -> ReturnModel:
+    """A copy of `model` fitted on `episodes`. Unless `quiet`, it warns if it learned nothing."""
+    copied, token = copy.deepcopy(model), is_quiet_fit.set(quiet)
+    try:
+        fitted = copied.fit(episodes)
+    finally:
+        is_quiet_fit.reset(token)
+    return fitted if isinstance(fitted, ReturnModel) else copied

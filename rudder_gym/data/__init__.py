@@ -1,0 +1,1 @@
+"""Episodes: collecting, recording, storing and sampling them."""

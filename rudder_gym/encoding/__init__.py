@@ -1,0 +1,1 @@
+"""From observations and actions to named, scaled columns, and from pictures to events."""

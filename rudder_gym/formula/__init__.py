@@ -1,0 +1,1 @@
+"""Sparse regression on products of step features, for models, reward timing and summaries."""

@@ -1,0 +1,1 @@
+"""Reading saved models and learners of every format version."""

@@ -1,0 +1,101 @@
+"""Converts the state in an old file to today's format. No other module knows about old files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rudder_gym.auto.timing import AT_THE_END, ON_TIME
+from rudder_gym.core.bound import HEADROOM
+from rudder_gym.models import DEFAULT_CANDIDATES
+
+State = dict[str, Any]
+
+_UNCLIPPED = 1e6
+"""Version 1 did not clip encoded values. This bound only keeps their squares finite."""
+_KEY_NETWORK_ARGUMENTS = [8.0, False]
+"""The inverse temperature and order of normalisation in files that do not name them."""
+
+
+def migrate(kind: str, version: int, state: State) -> State:
+    """The `state` of a file of this `kind` and format `version`, in today's format."""
+    if kind == "beliefs":
+        return state
+    if kind == "model":
+        return _model(state, version)
+    state = _learner_from_1(state) if version == 1 else state
+    # Not every version 2 file has these fields.
+    state = {"guide": None, "demonstrations": [], "rest": []} | state
+    state["episodes"] = [{"frames": []} | episode for episode in state["episodes"]]
+    if state["guide"]:
+        state["guide"][1] = _model(state["guide"][1], version)
+    return state | {"model": _model(state["model"], version)}
+
+
+def _model(state: State, version: int) -> State:
+    state = _model_from_1(state) if version == 1 else state
+    if "fit" in state:
+        state.setdefault("fingerprints", np.zeros(0, np.uint32))
+        _complete_fit(state["name"], state["fit"])
+    if state["name"] == "auto":
+        candidates = state["settings"].setdefault("candidates", list(DEFAULT_CANDIDATES))
+        candidates[:] = [c if isinstance(c, str) else _model(c, version) for c in candidates]
+        # Version 2 kept the layout of a version 1 auto model that was loaded and saved again.
+        if "predictor" in state.get("fit", ()):
+            state["fit"] = _as_blend(state)
+    return state
+
+
+def _complete_fit(name: str, fit: State) -> None:
+    """Add the fields that version 1 and early version 2 files lack."""
+    if "predictor" in fit:
+        fit.setdefault("summary", [])
+        if name == "hopfield" and len(fit["predictor"].get("network", ())) == 4:
+            fit["predictor"]["network"] += _KEY_NETWORK_ARGUMENTS
+    elif name == "picture":
+        fit["rest"].setdefault("summary", [])
+    elif name == "auto":
+        fit["members"] = {key: _model(member, 2) for key, member in fit["members"].items()}
+        if lags := fit["timing"][1]:
+            lags.setdefault("summary", [])
+
+
+def _learner_from_1(state: State) -> State:
+    # Its rows were (return, mean predicted and actual reward to go, error, naive error).
+    verdicts = state["verdicts"].reshape(-1, 5)
+    return state | {
+        "scores": np.column_stack([verdicts[:, 2:], np.zeros(len(verdicts))]),
+        "steps_to_next_fit": np.inf,
+        "episodes_without_say": 0,
+    }
+
+
+def _model_from_1(state: State) -> State:
+    if fit := state.get("fit"):
+        # Episode lengths were not stored, so the bound grows from the first step on.
+        bound = [HEADROOM * max(map(abs, fit["return_range"])), 1]
+        fit |= {"bound": bound, "dynamics": None}
+        for encoder in ("observation", "action"):
+            fit[encoder]["farthest"] = _UNCLIPPED
+        for predictor in (fit["predictor"], fit["predictor"].get("inner") or {}):
+            predictor.pop("unexplained", None)
+    return state
+
+
+def _as_blend(state: State) -> State:
+    """The fit of an auto model that chose one predictor, as a blend of at most one member."""
+    fit, chosen = state["fit"], state["fit"]["predictor"]
+    members = {}
+    if chosen["inner"] is not None:
+        members[chosen["choice"]] = state | {
+            "name": chosen["choice"],
+            "settings": {name: state["settings"][name] for name in ("keys", "seed")},
+            "say": 1.0,
+            "fit": fit | {"predictor": chosen["inner"]},
+        }
+    return {name: fit[name] for name in ("episodes", "return_range", "bound")} | {
+        "timing": [ON_TIME if chosen["on_time"] else AT_THE_END, None, 0],
+        "weighing": [dict.fromkeys(members, 1.0), chosen["errors"], bool(members)],
+        "members": members,
+    }

@@ -1,0 +1,87 @@
+"""Candidate weighting, with candidates whose errors and timing are set by hand."""
+
+from itertools import permutations
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rudder_gym as rg
+from rudder_gym.auto.candidates import Fallbacks, applicable
+from rudder_gym.auto.weighting import weight_candidates
+
+STEPS = 10
+SPACES = gym.spaces.Box(-9, 9, (3,)), gym.spaces.Discrete(2)
+
+
+class Reader(rg.ReturnModel):
+    """Reads [the return, noise, other noise] from the observation, and pays from step `start`."""
+
+    def __init__(self, weights=(1, 0, 0), start=0, complexity=1):
+        self.weights, self.start, self.complexity = list(weights), start, complexity
+
+    def fit(self, episodes):
+        return self
+
+    def tracker(self):
+        raise NotImplementedError
+
+    def traits(self, observation_space, action_space):
+        return rg.Traits(complexity=self.complexity)
+
+    def predict(self, episode):
+        paid = np.clip((np.arange(1, STEPS + 1) - self.start) / 3, 0, 1)
+        return paid * (episode.observations[0] @ self.weights)
+
+
+def episodes_with(returns):
+    noise = np.random.default_rng(0).normal(size=(len(returns), 2))
+    episodes = [
+        rg.Episode(np.tile(row, (STEPS + 1, 1)), np.zeros(STEPS), np.eye(STEPS)[-1] * row[0])
+        for row in np.column_stack([returns, noise])
+    ]
+    return rg.Episodes(episodes, *SPACES)
+
+
+NORMAL = episodes_with(np.random.default_rng(1).normal(size=96))
+RARE = episodes_with([1, 1] + [0] * 30)
+
+
+def weighting(episodes=NORMAL, **models):
+    return weight_candidates(applicable(models, *SPACES), episodes, Fallbacks())
+
+
+def test_the_more_accurate_candidate_wins_and_its_error_is_the_known_one():
+    found = weighting(good=Reader((1, 0.3, 0)), bad=Reader((1, 0.8, 0)))
+    assert (found.weights, found.convincing, found.exact) == ({"good": 1}, True, False)
+    noise = np.array([episode.observations[0, 1] for episode in NORMAL])
+    expected = np.mean((0.3 * noise) ** 2) / NORMAL.returns.var()
+    assert found.errors["good"] == pytest.approx(expected, rel=0.02)
+
+
+def test_of_two_equals_the_one_that_pays_earlier_wins():
+    found = weighting(late=Reader(start=5), early=Reader(start=1, complexity=2))
+    assert (found.weights, found.exact) == ({"early": 1}, True)
+
+
+def test_independent_errors_are_averaged():
+    assert weighting(a=Reader((1, 0.5, 0)), b=Reader((1, 0, 0.5))).weights == pytest.approx(
+        {"a": 0.5, "b": 0.5}, abs=0.11
+    )
+
+
+def test_noise_gets_no_weight():
+    found = weighting(noise=Reader((0, 1, 0)))
+    assert (found.weights, found.convincing) == ({}, False)
+
+
+def test_a_fit_of_the_last_step_alone_gets_no_weight():
+    found = weighting(hindsight=Reader((3, 0, 0), start=STEPS - 1))
+    assert (found.weights, found.fits_only_in_hindsight) == ({}, True)
+
+
+@pytest.mark.parametrize("episodes", [NORMAL, RARE])
+def test_the_order_of_candidates_decides_no_tie(episodes):
+    models = {"a": Reader(complexity=3), "b": Reader(complexity=1), "c": Reader(complexity=2)}
+    for order in permutations(models):
+        assert weighting(episodes, **{name: models[name] for name in order}).weights == {"b": 1}
