@@ -136,6 +136,14 @@ class Encoder:
         every = [name for entry in self.entries for name in entry.column_names(self.root)]
         return [every[column] for column in self.kept]
 
+    @cached_property
+    def is_category(self) -> np.ndarray:
+        """(width,) whether each column is the one-hot indicator of a category."""
+        if not self.entries:
+            return np.zeros(self.width, bool)
+        is_categorical = [bool(entry.sizes) for entry in self.entries]
+        return np.repeat(is_categorical, [entry.width for entry in self.entries])[self.kept]
+
     def category_numbers(self) -> dict[str, np.ndarray]:
         """For each choice among 3 or more categories, the weights (width,) that give its number."""
         found, edge = {}, 0

@@ -136,7 +136,7 @@ def _directions(changes: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def _is_category(encoder: Encoder, column: int) -> bool:
-    return encoder.names[column].startswith("(")
+    return bool(encoder.is_category[column])
 
 
 def _name(encoder: Encoder, column: int, low: float, high: float) -> str:
