@@ -35,7 +35,7 @@ def successes(returns: np.ndarray) -> np.ndarray:
     return are_alike(returns) | (returns >= (returns.min() + returns.max()) / 2)
 
 
-def worth_of_success(episodes: Episodes, is_success: np.ndarray) -> float:
+def success_margin(episodes: Episodes, is_success: np.ndarray) -> float:
     """The late reward that a success earns beyond a failure, in reward units."""
     last = np.array([episode.rewards[-1] for episode in episodes])
     if is_success.all():

@@ -17,7 +17,7 @@ from rudder_gym.core.predictor import Predictor
 from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.registry import register
 from rudder_gym.data.episodes import Episodes
-from rudder_gym.data.successes import successes, worth_of_success
+from rudder_gym.data.successes import success_margin, successes
 from rudder_gym.encoding.encoded import EncodedEpisode, Encoders, StepBatch
 from rudder_gym.models.alignment.conditions import Conditions, proposals
 from rudder_gym.models.alignment.search import Strategy, align
@@ -183,7 +183,7 @@ class AlignmentModel(Estimator):
 
     def _fit(self, episodes: Episodes) -> Fitted:
         is_success = successes(episodes.returns)
-        worth = worth_of_success(episodes, is_success)
+        worth = success_margin(episodes, is_success)
         encoders = self._fit_encoders(episodes.subset(is_success))
         encoded = encoders.encode(episodes)
         # What the last step shows is left out: that step has the env's own reward.
