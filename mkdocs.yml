@@ -23,6 +23,7 @@ nav:
       - MineRL, Crafter and Minari: minerl.md
       - Beliefs: beliefs.md
       - Key-chest: key-chest.md
+      - A model of your own: own-model.md
   - Reference:
       - Models: models.md
       - API: api.md
