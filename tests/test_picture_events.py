@@ -46,26 +46,26 @@ def naive_count(event, before, after):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_both_ways_of_counting_agree_with_sets_of_cells(seed, monkeypatch):
-    monkeypatch.setattr(frames_module, "_MOST_CHUNK_STEPS", 2)
+    monkeypatch.setattr(frames_module, "_MAX_CHUNK_STEPS", 2)
     rng = np.random.default_rng(seed)
     shape, shades = rng.integers(5, 31, 2), rng.choice([3, 12, 40])
     pictures = rng.integers(shades, size=(6, *shape)) * (rng.random((6, *shape)) < 0.1)
-    census = EventCounts.of(Frames.of(pictures).packed(), GREYS)
+    counts = EventCounts.of(Frames.of(pictures).packed(), GREYS)
     colours = GREYS.colours(as_planes(pictures))
     around = np.stack([colours[:, :-1], colours[:, 1:]], axis=1)
-    for key in rng.choice(census.keys, 60):
+    for key in rng.choice(counts.keys, 60):
         found = Event(*map(int, Event.from_key(key)))
         # The same event of another colour may never happen, and must then count 0.
         for event in (found, found._replace(colour=rng.integers(shades))):
             expected = [naive_count(event, *pair) for pair in itertools.pairwise(pictures)]
-            assert census.series(event.key).tolist() == expected, event
+            assert counts.series(event.key).tolist() == expected, event
             assert event.counts(around).tolist() == expected, event
 
 
-def test_a_piece_has_the_census_of_its_own_pictures():
+def test_a_segment_has_the_event_counts_of_its_own_pictures():
     pictures = np.random.default_rng(0).integers(3, size=(300, 6, 7))
-    piece = Frames.of(pictures).between(100, 290).between(150, 160)
-    cut, own = EventCounts.of(piece, GREYS), EventCounts.of(Frames.of(pictures[250:261]), GREYS)
+    segment = Frames.of(pictures).between(100, 290).between(150, 160)
+    cut, own = EventCounts.of(segment, GREYS), EventCounts.of(Frames.of(pictures[250:261]), GREYS)
     for part in ("keys", "edges", "times", "counts"):
         np.testing.assert_array_equal(getattr(cut, part), getattr(own, part))
 
@@ -73,9 +73,9 @@ def test_a_piece_has_the_census_of_its_own_pictures():
 def test_a_thing_that_moves_does_not_vanish():
     pictures = np.zeros((3, 8, 8), int)
     pictures[0, 2, 7] = pictures[1, 3, 6] = 1
-    census = EventCounts.of(Frames.of(pictures), GREYS)
-    assert census.series(Event(events.LEAVES, 0, 0, 0, 1).key).tolist() == [1, 1]
-    assert census.series(Event(events.VANISHES, 0, 0, 0, 1).key).tolist() == [0, 1]
+    counts = EventCounts.of(Frames.of(pictures), GREYS)
+    assert counts.series(Event(events.LEAVES, 0, 0, 0, 1).key).tolist() == [1, 1]
+    assert counts.series(Event(events.VANISHES, 0, 0, 0, 1).key).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

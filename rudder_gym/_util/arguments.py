@@ -27,10 +27,11 @@ def require_single_agent(env: object) -> None:
         )
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, minimum: int) -> int:
     """`value` as an int. It may be a numpy number, or a float such as 1e4."""
-    if not isinstance(value, int | float | np.integer | np.floating) or value % 1 or value < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, got {value!r}")
+    is_number = isinstance(value, int | float | np.integer | np.floating)
+    if not is_number or value % 1 or value < minimum:
+        raise ValueError(f"{name} must be a whole number from {minimum} up, got {value!r}")
     return int(value)
 
 

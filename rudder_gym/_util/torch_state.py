@@ -6,9 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
-_GENERATOR_IN_USE = (
-    threading.RLock()
-)  # all threads share torch's generator, so their fits take turns
+_GENERATOR_IN_USE = threading.RLock()
+"""All threads share torch's generator, so their fits take turns."""
 
 
 @contextmanager

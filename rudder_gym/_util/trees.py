@@ -12,7 +12,8 @@ Path = tuple[str | int, ...]
 Batch = np.ndarray | list[Tree]
 """A value for each of several envs: the rows of an array where they can be, or else a list."""
 # Most trees are one array. They are tested for first, as a test for a Mapping is slow.
-_PLAIN, _PLAIN_SPACES = (np.ndarray, np.generic, int), (spaces.Box, spaces.Discrete)
+_PLAIN = (np.ndarray, np.generic, int)
+_PLAIN_SPACES = (spaces.Box, spaces.Discrete)
 _RAGGED_SPACES = (spaces.Sequence, spaces.Graph, spaces.OneOf)
 
 
@@ -117,9 +118,9 @@ def length(stacked: Tree) -> int:
     return len(next(leaves(stacked))[1])
 
 
-def runs(sizes: Sequence[int], most: int) -> list[slice]:
-    """Slices that cut a sequence of things of these `sizes` into runs of about `most`."""
-    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
+def runs(sizes: Sequence[int], target: int) -> list[slice]:
+    """Slices that cut items of these `sizes` into runs whose total size is about `target`."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // target)) + 1
     return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sizes)])]
 
 

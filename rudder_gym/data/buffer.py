@@ -13,20 +13,22 @@ from rudder_gym.data.episodes import Episode
 from rudder_gym.data.frames import Frames
 
 MAX_STEPS = 200_000
+"""The most steps that are kept, which bounds the time of a fit."""
 MIN_EPISODES = 32
 """This many are kept however many steps they have: no model learns much from fewer."""
 MAX_FITTED_STEPS = 1_000_000
 """Of more steps than this, a fit gets a sample of the episodes."""
 MAX_BYTES = 512 * 2**20
+"""The memory for stored episodes, running episodes and a fit's matrices together."""
 _FIT_BYTES = 16
-"""What a fit allocates for each feature of each step: float32 matrices, four at its peak."""
+"""Bytes that a fit allocates per feature and step: four float32 matrices at its peak."""
 
 
 class EpisodeBuffer:
     """Keeps up to `capacity` episodes and 200,000 steps, which with their fit take up to 512 MiB.
 
-    To make room it drops the episode that is `least_needed`. While whole pictures take over half
-    of the room, it drops only those of that episode.
+    To make room it drops the episode that is `least_needed`. While full-resolution frames take
+    over half of the room, it drops only that episode's frames.
 
     Attributes:
         features: How many numbers a fit makes of each step.
@@ -60,7 +62,7 @@ class EpisodeBuffer:
             self._make_room()
 
     def measure_frames(self) -> None:
-        """Count what a fit has derived from frames, and keeps with them."""
+        """Measure the frames' memory again, since a fit caches its event counts in them."""
         self._frame_bytes = list(map(_frame_bytes, self.episodes))
         self._make_room()
 
@@ -109,8 +111,8 @@ def least_needed(returns: list[float]) -> int:
     Then it is the oldest of those. So an agent that has stopped failing does not forget its
     failures, and rare successes are not washed out.
     """
-    usual = sorted(returns)[len(returns) // 2]
-    return returns.index(usual) if 2 * returns.count(usual) > len(returns) else 0
+    median = sorted(returns)[len(returns) // 2]
+    return returns.index(median) if 2 * returns.count(median) > len(returns) else 0
 
 
 def episode_state(episode: Episode) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.data.players import Player, as_player, require_statistics
 
 MAX_COLLECTED_STEPS = 1_000_000
+"""An episode that reaches this many steps is taken to be endless, and raises an error."""
 CHECKED_EPISODES = 8
-"""After so many, an agent is checked against their observations for missing statistics."""
+"""After this many episodes, their observations are used to detect a missing `VecNormalize`."""
 
 
 def collect(

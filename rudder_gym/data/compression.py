@@ -19,9 +19,10 @@ from rudder_gym.encoding.palette import Palette, PixelStatistics
 
 _BLANK = np.zeros((pictures.POOLED_SIDE,) * 2, np.uint8)
 _BLANK_SPACE = spaces.Box(0, 0, _BLANK.shape, np.uint8)
-_SURVEYS = 512
-_FEW_NUMBERS = 2**16
-"""On pictures with fewer numbers than this in all, the calls take longer than the work."""
+_PALETTE_EPISODES = 512
+"""The palette is estimated from the pixel statistics of this many latest episodes."""
+_BATCH_NUMBERS = 2**16
+"""Below this many pixel values in all, numpy's call overhead outweighs the work."""
 
 
 class Compressor:
@@ -38,7 +39,7 @@ class Compressor:
         given_space: The space of the env's observations.
         space: That of the remembered ones.
         packed: The pictures that are whole only in an episode's `frames`.
-        steps_at_once: How many observations are worth shrinking together.
+        steps_at_once: How many observations to shrink in one batch.
     """
 
     def __init__(
@@ -54,11 +55,11 @@ class Compressor:
         ]
         self._arrays = [path for path in leaves if path not in self._not_arrays]
         self.packed = [path for path in self._pictures if path in frames]
-        self._surveys: dict[Path, deque[PixelStatistics]] = {
-            p: deque(maxlen=_SURVEYS) for p in frames
+        self._statistics: dict[Path, deque[PixelStatistics]] = {
+            p: deque(maxlen=_PALETTE_EPISODES) for p in frames
         }
         numbers = sum(math.prod(leaves[path].shape) for path in self._pictures)
-        self.steps_at_once = _FEW_NUMBERS // max(numbers, 1)
+        self.steps_at_once = _BATCH_NUMBERS // max(numbers, 1)
         for path in self._pictures:
             is_pooled = path in (entries or ())
             leaves[path] = _pooled_space(leaves[path]) if is_pooled else _BLANK_SPACE
@@ -82,17 +83,17 @@ class Compressor:
         return shrunk
 
     def prepared(self, episode: Episode) -> Episode:
-        """A remembered `episode` with its events counted, which would make a refit long.
+        """A remembered `episode` with its events counted now, to keep the next refit short.
 
         A small one is left to the refit, since most of those are forgotten before it.
         """
-        for path, surveys in self._surveys.items():
+        for path, statistics in self._statistics.items():
             if path not in self.packed:
                 episode.frames[path] = episode.frames_at(path)
             frames = episode.frames.get(path)
-            if frames and len(frames) * math.prod(frames.shape) >= _FEW_NUMBERS:
-                surveys.append(PixelStatistics.of(frames))
-                EventCounts.of(frames, Palette.of(surveys))
+            if frames and len(frames) * math.prod(frames.shape) >= _BATCH_NUMBERS:
+                statistics.append(PixelStatistics.of(frames))
+                EventCounts.of(frames, Palette.of(statistics))
         return episode
 
     def of_demonstration(self, episode: Episode) -> Episode:
@@ -135,7 +136,7 @@ class Compressor:
 
 
 def _pooled_space(box: spaces.Box) -> spaces.Box:
-    """Its bounds are finite, so that it is still known for a picture once it is small."""
+    """Its bounds are finite, so that it is still recognised as a picture once it is small."""
     shape = pictures.pooled_shape(box.shape)
     low, high = (np.full(shape, np.nan_to_num(bound)) for bound in (box.low.min(), box.high.max()))
     return spaces.Box(low, high, dtype=low.dtype.type)

@@ -123,15 +123,15 @@ class Episode:
 
     def between(self, start: int, stop: int) -> Episode:
         """The steps from `start` up to `stop`, as an episode of their own."""
-        piece = Episode(
+        segment = Episode(
             trees.at(self.observations, slice(start, stop + 1)),
             trees.at(self.actions, slice(start, stop)),
             self.rewards[start:stop],
             truncated=self.truncated or stop < len(self),
             allow_nan=True,
         )
-        piece.frames = {path: each.between(start, stop) for path, each in self.frames.items()}
-        return piece
+        segment.frames = {path: each.between(start, stop) for path, each in self.frames.items()}
+        return segment
 
     def steps(self) -> Iterator[tuple[Tree, Tree, float, Tree]]:
         """Yield (observation, action, reward, next_observation) for each step."""

@@ -13,7 +13,8 @@ import numpy as np
 from rudder_gym.data.pictures import as_planes
 
 _CHUNK_NUMBERS = 2**21
-_MOST_CHUNK_STEPS = 512
+_MAX_CHUNK_STEPS = 512
+"""To bound memory, frames are read in chunks of up to 2^21 pixel values and 512 steps."""
 
 
 def pack(planes: np.ndarray) -> bytes:
@@ -30,8 +31,8 @@ class Frames:
         dtype: Of its values.
 
     Attributes:
-        derived: What a model has worked out from them, and need not do again for a refit.
-        start: Their first step, if they are a piece of a `whole` episode's.
+        derived: A cache of results computed from them, which refits reuse.
+        start: Their first step, if they are a segment of a `whole` episode's.
     """
 
     def __init__(self, pictures: Any, shape: Iterable[int], dtype: Any) -> None:
@@ -51,7 +52,7 @@ class Frames:
 
     @property
     def whole(self) -> Frames:
-        """The frames of which these are a piece, or else these."""
+        """The frames of which these are a segment, or else these."""
         return self._whole or self
 
     @property
@@ -71,9 +72,9 @@ class Frames:
 
     def between(self, start: int, stop: int) -> Frames:
         """The frames of the steps from `start` up to `stop`."""
-        piece = Frames(self._pictures[start : stop + 1], self.shape, self.dtype)
-        piece._whole, piece.start = self.whole, self.start + start
-        return piece
+        segment = Frames(self._pictures[start : stop + 1], self.shape, self.dtype)
+        segment._whole, segment.start = self.whole, self.start + start
+        return segment
 
     def take(self, times: np.ndarray) -> np.ndarray:
         """The pictures at `times` (N,), as an array (N, height, width, channels)."""
@@ -85,7 +86,7 @@ class Frames:
 
     def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
         """The pictures of a few steps at a time, with the first step's index. Ends overlap."""
-        steps = int(np.clip(_CHUNK_NUMBERS // math.prod(self.shape), 1, _MOST_CHUNK_STEPS))
+        steps = int(np.clip(_CHUNK_NUMBERS // math.prod(self.shape), 1, _MAX_CHUNK_STEPS))
         for start in range(0, len(self) - 1, steps):
             yield start, self.take(np.arange(start, min(start + steps + 1, len(self))))
 

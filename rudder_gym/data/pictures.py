@@ -9,9 +9,14 @@ import numpy as np
 from gymnasium import spaces
 
 POOLED_SIDE = 8
-MOST_PIXELS = 256 * 256
-_LEAST_GRID_SIDE = 5
-_POOLED_AT_ONCE, _POOLED_NUMBERS = 16, 2**16  # as float64, they should fit the cache
+"""Pictures are average-pooled to at most this many rows and columns."""
+MAX_PIXELS = 256 * 256
+"""Larger pictures are subsampled before their events are counted."""
+_MIN_GRID_SIDE = 5
+"""A bounded array with at least this many rows and columns may be a small picture."""
+_POOLED_AT_ONCE = 16
+_POOLED_NUMBERS = 2**16
+"""Over 2^16 values are pooled 16 pictures at a time, so that their float64 copy fits the cache."""
 
 
 def is_picture(space: gym.Space) -> bool:
@@ -28,7 +33,7 @@ def is_grid(space: gym.Space) -> bool:
         return False
     is_bounded = isinstance(space, spaces.MultiBinary) or space.is_bounded()
     side = max(map(min, pairwise(space.shape)))
-    return is_picture(space) or (is_bounded and side >= _LEAST_GRID_SIDE)
+    return is_picture(space) or (is_bounded and side >= _MIN_GRID_SIDE)
 
 
 @cache
@@ -39,7 +44,7 @@ def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def pool(pictures: np.ndarray) -> np.ndarray:
-    """Average pictures, shape (N, ...), over 8 by 8 blocks, keeping channels and dtype."""
+    """Average pictures, shape (N, ...), down to 8 by 8 pixels, keeping channels and dtype."""
     if len(pictures) > _POOLED_AT_ONCE and pictures.size > _POOLED_NUMBERS:
         parts = np.split(pictures, range(_POOLED_AT_ONCE, len(pictures), _POOLED_AT_ONCE))
         return np.concatenate(list(map(pool, parts)))
@@ -64,7 +69,7 @@ def _blocks(size: int) -> np.ndarray:
 def as_planes(pictures: np.ndarray) -> np.ndarray:
     """Pictures (N, ...) as (N, height, width, channels), with a stack's frames as more channels.
 
-    Of a picture past `MOST_PIXELS`, evenly spaced rows and columns are taken.
+    Of a picture past `MAX_PIXELS`, evenly spaced rows and columns are taken.
     """
     axes, stride = _order_and_stride(pictures.shape[1:])
     moved = pictures.transpose(axes)[:, ::stride, ::stride]
@@ -76,7 +81,7 @@ def _order_and_stride(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     sides = [(min(pair), pair[0] == pair[1]) for pair in pairwise(shape)]
     first = 1 + sides.index(max(sides))
     axes = (0, first, first + 1, *range(1, first), *range(first + 2, 1 + len(shape)))
-    return axes, math.ceil(math.sqrt(shape[first - 1] * shape[first] / MOST_PIXELS))
+    return axes, math.ceil(math.sqrt(shape[first - 1] * shape[first] / MAX_PIXELS))
 
 
 def planes_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -18,9 +18,9 @@ Player = Callable[[Tree, bool], Tree]
 Masks = Callable[[], Any] | None
 _DEFAULT_CLIP = 10
 """`VecNormalize` keeps observations within this many standard deviations by default."""
-_FAR = 10
-"""A value is no raw observation if it is this many times their range away from them."""
-_LEAST_EPISODES = 3
+_MAX_RANGES_AWAY = 10
+"""A value is taken as normalised if it lies over 10 ranges outside the raw observations."""
+_MIN_EPISODES = 3
 """Fewer episodes do not show the range of a feature that is drawn at each reset."""
 
 
@@ -115,9 +115,9 @@ def _is_normalised(
     if keeps_bounds and ((seen < space.low) | (seen > space.high)).any():
         return True
     varies = high > low
-    is_far = np.maximum(low - seen, seen - high) > _FAR * (high - low)
+    is_far = np.maximum(low - seen, seen - high) > _MAX_RANGES_AWAY * (high - low)
     is_mostly_far = 2 * (is_far & varies).sum() > len(seen) * varies.sum()
-    return bool(len(episodes) >= _LEAST_EPISODES and is_mostly_far)
+    return bool(len(episodes) >= _MIN_EPISODES and is_mostly_far)
 
 
 def _random_player(action_space: gym.Space, masks: Masks, seed: int | None) -> Player:

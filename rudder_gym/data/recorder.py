@@ -23,7 +23,8 @@ MAX_FRAME_BYTES = 64 * 2**20
 _BLOCK_STEPS = 256
 _BLOCK_NUMBERS = 2**22
 """All envs' latest steps share a block of up to `_BLOCK_STEPS` steps and this many numbers."""
-_ARRAY_OVERHEAD = 128  # bytes
+_ARRAY_OVERHEAD = 128
+"""Bytes that a numpy array takes besides its data."""
 
 
 class Recording:

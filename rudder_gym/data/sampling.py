@@ -9,8 +9,14 @@ import numpy as np
 from rudder_gym.data.episodes import Episodes
 
 FOLDS = 4
-# Further folds are skipped after this many held-out episodes, and this many unusual returns.
-_ENOUGH_EPISODES, _ENOUGH_UNUSUAL = 96, 12
+_ENOUGH_EPISODES = 96
+_ENOUGH_OFF_MEDIAN = 12
+"""Further folds are skipped once 96 episodes were held out, 12 with a return off the median."""
+_WANTED_EPISODES = 24
+_MAX_OVERRUN = 2
+"""`latest` exceeds its step budget up to twice to get 24 episodes."""
+_MIN_EPISODES = 4
+"""`latest` takes this many episodes however long they are."""
 
 Fold = tuple[Episodes, Episodes]
 
@@ -18,13 +24,13 @@ Fold = tuple[Episodes, Episodes]
 def folds(
     episodes: Episodes, testable: np.ndarray | None = None, every: bool = False
 ) -> Iterator[Fold]:
-    """Training and held-out episodes, each with their share of low and high returns.
+    """Cross-validation folds (training, held-out), stratified by return.
 
     If `testable` (N,) is given, only those episodes are held out. Unless `every` fold is asked
-    for, they stop once they have told enough.
+    for, they stop after 96 held-out episodes, if 12 of those have a return other than the median.
     """
     returns = episodes.returns
-    ranked, unusual = np.argsort(returns, kind="stable"), returns != np.median(returns)
+    ranked, off_median = np.argsort(returns, kind="stable"), returns != np.median(returns)
     ranked = ranked if testable is None else ranked[testable[ranked]]
     held_out = np.zeros(len(returns), bool)
     for fold in range(min(FOLDS, len(ranked))):
@@ -34,40 +40,41 @@ def folds(
         yield episodes.subset(~is_unseen), episodes.subset(is_unseen)
         held_out |= is_unseen
         is_enough = (
-            held_out.sum() >= _ENOUGH_EPISODES and unusual[held_out].sum() >= _ENOUGH_UNUSUAL
+            held_out.sum() >= _ENOUGH_EPISODES and off_median[held_out].sum() >= _ENOUGH_OFF_MEDIAN
         )
         if is_enough and not every:
             return
 
 
-def sample_for_fit(episodes: Episodes, steps: int, least: int, seed: int) -> Episodes:
-    """About `steps` steps of `episodes`, or `least` of them, with rare returns among those."""
+def sample_for_fit(episodes: Episodes, steps: int, min_episodes: int, seed: int) -> Episodes:
+    """A random sample of about `steps` steps, and of at least `min_episodes` episodes.
+
+    Up to a quarter as many are added from those with a return other than the median.
+    """
     shuffled = np.random.default_rng(seed).permutation(len(episodes))
-    count = max(least, steps * len(episodes) // sum(map(len, episodes)))
-    rare = shuffled[(episodes.returns != np.median(episodes.returns))[shuffled]][
-        : max(1, count // 4)
-    ]
+    count = max(min_episodes, steps * len(episodes) // sum(map(len, episodes)))
+    is_off_median = episodes.returns != np.median(episodes.returns)
+    rare = shuffled[is_off_median[shuffled]][: max(1, count // 4)]
     return episodes.subset(np.isin(np.arange(len(episodes)), [*rare, *shuffled[:count]]))
 
 
-_WANTED_EPISODES, _OVERRUN, _LEAST_EPISODES = 24, 2, 4
-"""To get so many long episodes, the steps may be this many times too many."""
-
-
 def latest(episodes: Episodes, steps: float) -> Episodes:
-    """The latest episodes, of about `steps` in all. Up to half are those with rare returns."""
-    is_usual = episodes.returns[::-1] == np.median(episodes.returns)
+    """The latest episodes, of about `steps` steps in all.
+
+    If most returns equal the median, episodes with that return and the others are taken in turn.
+    """
+    is_median = episodes.returns[::-1] == np.median(episodes.returns)
     order = np.arange(len(episodes))[::-1]
-    if is_usual.mean() > 0.5:
-        turns = np.where(is_usual, np.cumsum(is_usual), np.cumsum(~is_usual))
+    if is_median.mean() > 0.5:
+        turns = np.where(is_median, np.cumsum(is_median), np.cumsum(~is_median))
         order = order[np.argsort(turns, kind="stable")]
     totals = np.cumsum([len(episodes[index]) for index in order])
-    fitting, overrunning = np.searchsorted(totals, [steps, _OVERRUN * steps], "right")
-    count = max(fitting, min(overrunning, _WANTED_EPISODES), _LEAST_EPISODES)
+    fitting, overrunning = np.searchsorted(totals, [steps, _MAX_OVERRUN * steps], "right")
+    count = max(fitting, min(overrunning, _WANTED_EPISODES), _MIN_EPISODES)
     return episodes.replaced(episodes[index] for index in np.sort(order[:count]))
 
 
 def spread_over_returns(returns: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` indices, from the lowest return to the highest, so that a rare one is in."""
+    """Up to `count` indices at evenly spaced ranks, from the lowest return to the highest."""
     picks = np.unique(np.linspace(0, len(returns) - 1, count).round().astype(int))
     return np.argsort(returns, kind="stable")[picks]
