@@ -124,7 +124,7 @@ def test_shuffled_returns_move_nothing(seed):
     assert rg.AutoModel().fit(shuffled).say == 0
 
 
-def test_a_few_odd_returns_are_not_explained_by_chance_events():
+def test_a_few_outliers_are_not_explained_by_chance_events():
     played = withheld(rg.collect(Coins(side=10), 48))
     for episode in played[:6]:
         episode.rewards[-1] += 1
@@ -149,7 +149,7 @@ def test_a_late_bonus_beside_rewards_on_time_goes_to_its_events():
     assert np.corrcoef((paid - played[-1].rewards)[1:-1], stones[-1][1:-1])[0, 1] > 0.99
 
 
-def test_rewards_in_lumps_go_to_their_events():
+def test_segment_sums_go_to_their_events():
     model = rg.AutoModel().fit(rg.collect(rg.DelayedReward(Coins(), every=4), 48))
     true, late = (rg.collect(env, 1, seed=9)[0] for env in (Coins(), rg.DelayedReward(Coins(), 4)))
     np.testing.assert_allclose(model.redistribute(late), true.rewards, atol=1e-6)
@@ -184,7 +184,7 @@ def test_trackers_and_files_agree_with_predict(fitted, tmp_path):
         guess = blind.peek(*step[:2])
         assert whole.step(*step) == pytest.approx(expected[t])
         assert blind.step(*step[:2]) == pytest.approx(guess)
-        assert abs(guess - expected[t]) <= 1 + 1e-6  # only this step's coin is open
+        assert abs(guess - expected[t]) <= 1 + 1e-6  # only this step's coin is unknown
 
 
 def test_a_model_fits_the_same_picture_with_its_channels_first(fitted):

@@ -90,7 +90,7 @@ def test_a_function_of_the_final_state_is_paid_as_it_changes():
     assert np.corrcoef(model.redistribute(late)[1:-1], on_time.rewards[1:-1])[0, 1] > 0.85
 
 
-def test_a_tracker_that_is_not_told_the_next_observation_catches_up():
+def test_a_tracker_that_is_not_given_the_next_observation_catches_up():
     env = rg.DelayedReward(Trade())
     model, ((episode, _),) = rg.SparseModel().fit(rg.collect(env, 32)), play(env, 1, seed=1)
     tracker, exact = model.tracker(), np.append(0, model.predict(episode))
@@ -128,5 +128,5 @@ def test_a_formula_pays_the_same_without_the_features_that_it_does_not_use():
         terms = rng.choice(pools[draw % 2], 2)
         wanted = tables.step_values(terms, features, features.of(steps, times))
         formula = Formula(features, terms, np.ones(2))
-        assert len(formula.lean.features.costs) < len(features.costs)
+        assert len(formula.compact.features.costs) < len(features.costs)
         np.testing.assert_array_equal(formula.earned(steps, times), wanted)

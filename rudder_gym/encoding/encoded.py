@@ -13,6 +13,7 @@ from rudder_gym.data.episodes import Episode
 from rudder_gym.encoding.features import Encoder
 
 _CHUNK_NUMBERS = 2**20
+"""Values in one chunk of episodes (8 MiB as float64), to bound temporary arrays."""
 _Steps = TypeVar("_Steps", bound=Sized)
 
 

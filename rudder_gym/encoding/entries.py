@@ -18,6 +18,7 @@ from rudder_gym.data import pictures
 from rudder_gym.data.episodes import ARRAY_SPACES, category_range, require_finite
 
 MAX_FEATURES = 20_000
+"""The most columns that an observation or an action may become, to bound a fit's memory."""
 
 
 @dataclass(frozen=True)

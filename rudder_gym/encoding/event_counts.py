@@ -14,20 +14,20 @@ from rudder_gym.encoding import events
 from rudder_gym.encoding.events import BANDS, Event
 from rudder_gym.encoding.palette import NO_COLOUR, Palette
 
-MOST_COLOURS = 64
-"""The bits of an integer. Of more colours within a few steps, the rarest are not counted."""
-_LEAST_SIDE = 7
-"""Cells are doubled for as long as this many fit the picture's longer side."""
-_PAIRED_CELLS = 1200
-"""Colours are paired on grids of up to this many cells. On finer ones that is slow."""
+_MAX_COLOURS = 64
+"""One bit of a uint64 each. If a chunk of frames has more colours, the rarest are ignored."""
+_MIN_SIDE = 7
+"""The grid is halved for each further scale, while its longer side keeps this many cells."""
+_MAX_PAIRED_CELLS = 1200
+"""Events of two colours are counted only on grids of up to this many cells, for speed."""
 
 
 @dataclass(frozen=True, eq=False)
 class EventCounts:
-    """The events of an episode, as a sparse matrix with a column for each.
+    """The events of an episode, as a sparse matrix (steps, events) in CSC format.
 
     Attributes:
-        keys: (U,) in order.
+        keys: (U,) the events' keys, sorted.
         edges: (U + 1,) where each event's entries start.
         times: (E,) the step of each entry.
         counts: (E,) its count.
@@ -42,18 +42,18 @@ class EventCounts:
 
     @classmethod
     def of(cls, frames: Frames, palette: Palette) -> EventCounts:
-        """The census of `frames`. It is kept with them, for as long as the palette stays."""
+        """Count the events in `frames`. The result is cached in them until the palette changes."""
         if frames.derived.get("palette") != palette:
             if frames.whole is frames:
-                census = cls._take(frames, palette)
+                counts = cls._compute(frames, palette)
             else:
-                census = cls.of(frames.whole, palette)._between(frames.start, len(frames) - 1)
-            frames.derived.update(palette=palette, census=census)
-        return frames.derived["census"]
+                counts = cls.of(frames.whole, palette)._between(frames.start, len(frames) - 1)
+            frames.derived.update(palette=palette, counts=counts)
+        return frames.derived["counts"]
 
     @staticmethod
-    def is_taken(frames: Frames, palette: Palette) -> bool:
-        """Whether `of` has no need to look at the pictures again."""
+    def is_cached(frames: Frames, palette: Palette) -> bool:
+        """Whether `of` can answer from the cache, without reading the pictures."""
         return frames.whole.derived.get("palette") == palette
 
     @property
@@ -77,7 +77,7 @@ class EventCounts:
         return EventCounts(self.keys[kept], np.append(edges[kept], len(inside)), *entries, length)
 
     @classmethod
-    def _take(cls, frames: Frames, palette: Palette) -> EventCounts:
+    def _compute(cls, frames: Frames, palette: Palette) -> EventCounts:
         length, parts = len(frames) - 1, []
         for start, pictures in frames.chunks():
             grids, colours = _as_bits(palette.colours(pictures))
@@ -95,7 +95,7 @@ def _as_bits(layers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Colours (L, N, H, W) as bits (N, H, W), and the colour of each bit."""
     totals = np.bincount(layers.ravel())
     colours = np.flatnonzero(totals[:NO_COLOUR])
-    colours = np.sort(colours[np.argsort(-totals[colours], kind="stable")[:MOST_COLOURS]])
+    colours = np.sort(colours[np.argsort(-totals[colours], kind="stable")[:_MAX_COLOURS]])
     table = np.zeros(len(totals), np.min_scalar_type(2 ** len(colours) - 1))
     table[colours] = 1 << np.arange(len(colours), dtype=table.dtype)
     return reduce(np.bitwise_or, table.take(layers)), colours
@@ -104,18 +104,18 @@ def _as_bits(layers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _count(grids: np.ndarray, colours: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     """The keys, steps and counts of the events in `grids` (N + 1, H, W), a few kinds at a time."""
     for scale in range(16):
-        tally = _Tally(grids, colours, scale)
-        is_coarsest = max(grids.shape[1:]) < 2 * _LEAST_SIDE - 1
-        left, entered = tally.of(events.LEAVES), tally.of(events.ENTERS)
+        counter = _ScaleCounter(grids, colours, scale)
+        is_coarsest = max(grids.shape[1:]) < 2 * _MIN_SIDE - 1
+        left, entered = counter.of(events.LEAVES), counter.of(events.ENTERS)
         for kind in (events.NET, events.FALLS, events.RISES):
-            yield tally.entries(kind, events.of_net_change(kind, entered - left))
-        yield tally.entries(events.LEAVES, left)
-        yield tally.entries(events.ENTERS, entered)
-        yield tally.entries(events.DIFFERS, left + entered)
+            yield counter.entries(kind, events.of_net_change(kind, entered - left))
+        yield counter.entries(events.LEAVES, left)
+        yield counter.entries(events.ENTERS, entered)
+        yield counter.entries(events.DIFFERS, left + entered)
         shown = (events.SHOWS_NEXT, events.SHOWS) if is_coarsest else ()
         for kind in (events.VANISHES, events.APPEARS, *shown):
-            yield tally.entries(kind, tally.of(kind))
-        yield from tally.pairs
+            yield counter.entries(kind, counter.of(kind))
+        yield from counter.pairs
         if is_coarsest:
             return
         grids = events.halved(grids)
@@ -129,8 +129,8 @@ _PAIRED = {
 }
 
 
-class _Tally:
-    """Counts events at one scale. Those beside another colour gather in `pairs`.
+class _ScaleCounter:
+    """Counts events at one scale. Those that involve a second colour are collected in `pairs`.
 
     Entries come in the order of their keys, which leaves little for the final sort.
     """
@@ -156,7 +156,7 @@ class _Tally:
         counts[:size] = np.bincount(entry, minlength=size)
         is_inside = events.inside(height, width)[row, column]
         counts[size : 2 * size] = np.bincount(entry[is_inside], minlength=size)
-        for place in _PAIRED.get(kind, ()) if height * width <= _PAIRED_CELLS else ():
+        for place in _PAIRED.get(kind, ()) if height * width <= _MAX_PAIRED_CELLS else ():
             others = (*self._near, *self._grids)[place - events.NEAR_BEFORE]
             which, other = _set_bits(others.ravel()[cells])
             entries, totals = np.unique(other * size + entry[which], return_counts=True)

@@ -15,7 +15,7 @@ from rudder_gym.encoding.palette import NO_COLOUR, Palette
 BANDS = 8
 """Rows, and columns, are grouped into this many bands."""
 
-# The first three are of the number of cells with the colour, the others of single cells.
+# The first three kinds compare how many cells have the colour. The others test each cell.
 KINDS = (
     "changes in amount",
     "decreases",
@@ -29,7 +29,7 @@ KINDS = (
     "shows",
 )
 NET, FALLS, RISES, LEAVES, ENTERS, DIFFERS, VANISHES, APPEARS, SHOWS_NEXT, SHOWS = range(len(KINDS))
-# Things come into view and leave it at the edge. Inside, something has happened to them.
+# INSIDE leaves out the edge, where objects appear and vanish just by moving into or out of view.
 ANYWHERE, INSIDE, ROWS, COLUMNS, NEAR_BEFORE, NEAR_AFTER, ON_BEFORE, ON_AFTER = range(8)
 _PLACES = (
     "",
@@ -141,7 +141,7 @@ def of_net_change(kind: int, change: np.ndarray) -> np.ndarray:
 
 
 def halved(grids: np.ndarray) -> np.ndarray:
-    """Cells of twice the side, with every colour of their parts. So no lone pixel is lost."""
+    """2 x 2 pooling by bitwise OR, so that no single pixel is lost."""
     rows = grids[..., ::2, :].copy()
     rows[..., : grids.shape[-2] // 2, :] |= grids[..., 1::2, :]
     cells = rows[..., ::2].copy()
@@ -150,7 +150,7 @@ def halved(grids: np.ndarray) -> np.ndarray:
 
 
 def spread(grids: np.ndarray) -> np.ndarray:
-    """Each cell with the colours of its eight neighbours too."""
+    """3 x 3 dilation: each cell gets the colours of its eight neighbours too."""
     rows = grids.copy()
     rows[..., 1:, :] |= grids[..., :-1, :]
     rows[..., :-1, :] |= grids[..., 1:, :]

@@ -20,13 +20,18 @@ from rudder_gym.encoding import screening
 from rudder_gym.encoding.entries import MAX_FEATURES, Entry, select_entries
 
 FeatureFunction = Callable[[Tree], ArrayLike]
-_ROWS_FOR_MEDIAN, _COLUMNS_AT_ONCE = 20_000, 64
+_ROWS_FOR_MEDIAN = 20_000
+"""Medians and quantiles are estimated on about this many steps at most."""
+_COLUMNS_AT_ONCE = 64
+"""They are computed for this many columns at a time, to bound the float64 copy."""
 _JOINED_NUMBERS = 2**17
-"""Short episodes are joined up to this size: on each alone, numpy's calls outweigh the work."""
-FARTHEST = 8.0
-"""Encoded values are clipped to this size: no model knows what lies farther from its data."""
-_GLITCH, _NEARLY_ALL = 100.0, 0.995
-"""A reading this many times as far out as nearly all others does not set its column's scale."""
+"""Short episodes are encoded in batches of about this many values, to save numpy call overhead."""
+CLIP = 8.0
+"""Encoded values are clipped to [-8, 8], so that no model extrapolates far beyond its data."""
+_ROBUST_QUANTILE = 0.995
+_OUTLIER_RATIO = 100.0
+"""A column is scaled by max |x - median|, or by its 99.5% quantile if the max is over 100 times
+that quantile."""
 _FUNCTION_RULE = "the feature function must return equally many numbers for every observation"
 
 
@@ -46,7 +51,7 @@ class Encoder:
     offset: np.ndarray
     factor: np.ndarray
     is_screened: bool = False
-    farthest: float = FARTHEST
+    farthest: float = CLIP
 
     @classmethod
     def fit(
@@ -62,14 +67,15 @@ class Encoder:
     ) -> Encoder:
         """Measure the scales on `stacked`, one stacked tree per episode.
 
-        Of too many categories to make one-hot, those that tell most of `returns` are kept. If it
-        `screens_features`, so are the numbers of long vectors, beside the encoded `actions`.
+        If there are too many categories to make one-hot, those that correlate most with `returns`
+        are kept. With `screens_features`, long vectors are screened in the same way, also by their
+        products with the encoded `actions`.
         """
         entries = [] if function else select_entries(space, root, keys)
         offered, is_screened = screening.offered_columns(root, entries, stacked, returns)
         if screens_features and returns is not None and any(map(screening.is_long_vector, entries)):
-            idle = screening.idle_numbers(root, entries, stacked, returns, list(actions))
-            offered = np.setdiff1d(offered, idle)
+            dropped = screening.irrelevant_columns(root, entries, stacked, returns, list(actions))
+            offered = np.setdiff1d(offered, dropped)
         unscaled = cls(root, entries, function, offered, np.empty(0), np.empty(0), is_screened)
         stride = 1 + sum(map(trees.length, stacked)) // _ROWS_FOR_MEDIAN
         lows: list[np.ndarray] = []
@@ -145,7 +151,7 @@ class Encoder:
         return np.repeat(is_categorical, [entry.width for entry in self.entries])[self.kept]
 
     def category_numbers(self) -> dict[str, np.ndarray]:
-        """For each choice among 3 or more categories, the weights (width,) that give its number."""
+        """For each choice among 3 or more categories, weights (width,) that give its value."""
         found, edge = {}, 0
         for entry in self.entries:
             names = entry.element_names(self.root) if entry.sizes else []
@@ -211,15 +217,15 @@ class Encoder:
         lengths = list(map(trees.length, stacked))
         width = max(1, self.width, sum(math.prod(entry.shape) for entry in self.entries))
         # A feature function is called step by step, so joining gains nothing.
-        most = 1 if self.function else _JOINED_NUMBERS
-        for run in trees.runs([length * width for length in lengths], most):
+        size = 1 if self.function else _JOINED_NUMBERS
+        for run in trees.runs([length * width for length in lengths], size):
             if len(stacked[run]) > 1 and (joined := self._raw_joined(stacked[run])) is not None:
                 yield joined, [0, *accumulate(lengths[run])]
             else:
                 yield from ((own, [0, len(own)]) for own in map(self._raw, stacked[run]))
 
     def _raw_joined(self, stacked: Sequence[Tree]) -> np.ndarray | None:
-        """None if they must be read one by one, if only to name the one that is at fault."""
+        """None if that fails. They are then read one by one, so that an error names its episode."""
         try:
             return self._from_entries(
                 np.concatenate([trees.stacked_leaf(tree, e.path, self.root) for tree in stacked])
@@ -245,17 +251,18 @@ class Encoder:
 
 def _scales(low: np.ndarray, high: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's centre and spread, from its extremes (D,) and a `sample` (N, D)."""
-    graded = np.flatnonzero(((sample != low) & (sample != high)).any(axis=0))
+    continuous = np.flatnonzero(((sample != low) & (sample != high)).any(axis=0))
     offset = low.astype(np.float64)
     spread = high - offset
-    for start in range(0, len(graded), _COLUMNS_AT_ONCE):
-        columns = graded[start : start + _COLUMNS_AT_ONCE]
+    for start in range(0, len(continuous), _COLUMNS_AT_ONCE):
+        columns = continuous[start : start + _COLUMNS_AT_ONCE]
         values = np.ascontiguousarray(sample[:, columns].T, np.float64)
         centre = np.median(values, axis=1)
-        whole = np.maximum(high[columns] - centre, centre - low[columns])
-        nearly_all = np.quantile(np.abs(values - centre[:, None]), _NEARLY_ALL, 1, method="lower")
-        has_glitch = (nearly_all > 0) & (whole > _GLITCH * nearly_all)
-        offset[columns], spread[columns] = centre, np.where(has_glitch, nearly_all, whole)
+        largest = np.maximum(high[columns] - centre, centre - low[columns])
+        distances = np.abs(values - centre[:, None])
+        robust = np.quantile(distances, _ROBUST_QUANTILE, 1, method="lower")
+        has_outlier = (robust > 0) & (largest > _OUTLIER_RATIO * robust)
+        offset[columns], spread[columns] = centre, np.where(has_outlier, robust, largest)
     return offset, spread
 
 
@@ -266,26 +273,26 @@ def count_features(
     keys: Sequence[str] | None = None,
     function: FeatureFunction | None = None,
 ) -> int:
-    """About how many columns an encoder makes of long play. Raises if `stacked` cannot be read."""
+    """An estimate of the encoder's width on much data. Raises if `stacked` cannot be read."""
     if function:
         return _apply(function, _each_step(stacked), 1).shape[1]
     entries = select_entries(space, root, keys)
     for entry in entries:
         entry.checked(trees.stacked_leaf(stacked, entry.path, root), root)
     categories = sum(sum(entry.sizes) for entry in entries)
-    return sum(entry.width for entry in entries) - max(0, categories - screening.LEAST_CATEGORIES)
+    return sum(entry.width for entry in entries) - max(0, categories - screening.MIN_CATEGORIES)
 
 
-def _apply(function: FeatureFunction, steps: Sequence[Tree], least: int) -> np.ndarray:
+def _apply(function: FeatureFunction, steps: Sequence[Tree], min_width: int) -> np.ndarray:
     rows = [function(step) for step in steps]
     try:
         values = np.array([np.ravel(row) for row in rows], dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{_FUNCTION_RULE}: {error}") from None
-    if not least <= values.shape[1] <= MAX_FEATURES:
+    if not min_width <= values.shape[1] <= MAX_FEATURES:
         raise ValueError(
             f"the feature function returned {values.shape[1]:,} numbers, "
-            f"but {least:,.0f} to {MAX_FEATURES:,} are needed"
+            f"but {min_width:,.0f} to {MAX_FEATURES:,} are needed"
         )
     require_finite(values, "the feature function")
     return values

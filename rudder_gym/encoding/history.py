@@ -9,8 +9,12 @@ import torch
 from torch import Tensor, nn
 
 HISTORIES = ("reset-max", "max", "sum", "lstm-full", "lstm-sparse", "none")
+_MAXIMA = ("reset-max", "max")
+_LSTMS = ("lstm-full", "lstm-sparse")
 _GATE_BIAS = 5.0
+"""The mean initial bias of a forget gate: sigmoid(5) = 0.993, so it starts by remembering."""
 _ALWAYS_OPEN = 20.0
+"""A bias at which a gate is 1 in float32."""
 
 
 def step_features(
@@ -42,21 +46,21 @@ class History(nn.Module):
     def __init__(self, kind: str, width: int, signed: np.ndarray) -> None:
         super().__init__()
         self.kind, self.signed = kind, signed
-        channels = width + len(signed) if kind.endswith("max") else width
+        channels = width + len(signed) if kind in _MAXIMA else width
         self._size = 0 if kind == "none" else channels
         self.pattern_size = self._size + width
-        self.state_size = 2 * self._size if kind.startswith("lstm") else self._size
+        self.state_size = 2 * self._size if kind in _LSTMS else self._size
         if kind == "reset-max":
             self.gate = nn.Linear(width, self._size)
             nn.init.normal_(self.gate.bias, _GATE_BIAS)
-        elif kind.startswith("lstm"):
+        elif kind in _LSTMS:
             self.lstm = _lstm(width, sparse=kind == "lstm-sparse")
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if self.kind == "none":
             return features, state
         before = state[:, None, : self._size]
-        if self.kind.startswith("lstm"):
+        if self.kind in _LSTMS:
             hidden, cell = (part[None].contiguous() for part in state.chunk(2, dim=1))
             after, (hidden, cell) = self.lstm(features, (hidden, cell))
             state = torch.cat([hidden[0], cell[0]], dim=1)

@@ -1,4 +1,4 @@
-"""From pixels to colours: a few discrete values, at the coarseness that the pictures call for."""
+"""Colour quantisation, with a step size and a pixel size that are estimated from the pictures."""
 
 from __future__ import annotations
 
@@ -10,26 +10,29 @@ import numpy as np
 
 from rudder_gym.data.frames import Frames
 
-_LEVELS = 32
-"""The most levels in the range of a channel. An offset of up to half the range is added."""
-_BASE = 3 * _LEVELS // 2 + 1
-_ENOUGH_COLOURS = 32
+_MAX_LEVELS = 32
+"""A channel's range is quantised into at most this many levels."""
+_BASE = 3 * _MAX_LEVELS // 2 + 1
+"""The radix of colour codes. Rounding `Palette.low` down adds up to half of the range."""
+_MAX_COLOURS = 32
 """A sample with more colours than this is shaded or blurred, and gets coarser levels."""
-_NOISE_WIDTHS = 8.0
-"""A level is at least this many times a pixel's median change, so that noise stays inside it."""
+_NOISE_RATIO = 8.0
+"""The quantisation step is at least 8 times a pixel's median change, to absorb noise."""
 _SAMPLED_STEPS = 6
+"""Statistics are taken on this many evenly spaced steps of an episode."""
 NO_COLOUR = 2**18 - 1
+"""The code of a channel at level 0, where each channel is a layer of its own."""
 
 
 class PixelStatistics(NamedTuple):
-    """What a few steps of one episode show of how its pictures are drawn.
+    """How an episode's pictures are drawn, estimated from a few steps.
 
     Attributes:
         low: The lowest value.
         high: The highest value.
-        channels: How many of the last channels are new on each step. The others are a stack.
+        channels: How many of the last channels are new on each step. The rest are older frames.
         block: The side of the squares in which all pixels are equal, or 0 if nothing is drawn.
-        step: The finest levels that leave few colours and no noise.
+        step: The smallest quantisation step that absorbs noise and leaves at most 32 colours.
     """
 
     low: float
@@ -40,14 +43,14 @@ class PixelStatistics(NamedTuple):
 
     @classmethod
     def of(cls, frames: Frames) -> PixelStatistics:
-        """The survey of the episode that `frames` are of. It is kept with them."""
+        """The statistics of the whole episode that `frames` belong to, cached in its frames."""
         frames = frames.whole
-        if "survey" not in frames.derived:
-            frames.derived["survey"] = cls._take(frames)
-        return frames.derived["survey"]
+        if "statistics" not in frames.derived:
+            frames.derived["statistics"] = cls._compute(frames)
+        return frames.derived["statistics"]
 
     @classmethod
-    def _take(cls, frames: Frames) -> PixelStatistics:
+    def _compute(cls, frames: Frames) -> PixelStatistics:
         times = np.unique(np.linspace(0, len(frames) - 2, _SAMPLED_STEPS).astype(int))
         before, after = (_finite(frames.take(times + ahead)) for ahead in (0, 1))
         channels = _new_channels(before, after)
@@ -59,20 +62,20 @@ class PixelStatistics(NamedTuple):
         block = int(np.gcd.reduce(np.append(np.flatnonzero(rows), np.flatnonzero(columns)) + 1))
         # Every third pixel is enough for a median and a count of common colours.
         before, after = (part[:, ::3, ::3].astype(np.float32) for part in (before, after))
-        noise = _NOISE_WIDTHS * float(np.median(np.abs(after - before)))
-        survey = cls(low, high, channels, block, noise and _power_of_two(noise))
+        noise = _NOISE_RATIO * float(np.median(np.abs(after - before)))
+        statistics = cls(low, high, channels, block, noise and _power_of_two(noise))
         while True:
-            palette = Palette.of([survey._replace(block=1)])
+            palette = Palette.of([statistics._replace(block=1)])
             colours = np.count_nonzero(np.bincount(palette.colours(after).ravel()))
-            if colours <= _ENOUGH_COLOURS or 2 * palette.step >= high - low:
-                return survey._replace(step=palette.step if high > low else 0.0)
-            survey = survey._replace(step=2 * palette.step)
+            if colours <= _MAX_COLOURS or 2 * palette.step >= high - low:
+                return statistics._replace(step=palette.step if high > low else 0.0)
+            statistics = statistics._replace(step=2 * palette.step)
 
 
 class Palette(NamedTuple):
     """Gives each pixel a colour, or one in each channel if it does not have three.
 
-    Its numbers are round, so that it seldom changes as episodes come and go.
+    Its range and step are powers of two, so that it seldom changes as episodes come and go.
 
     Attributes:
         low: The value of level 0.
@@ -89,11 +92,12 @@ class Palette(NamedTuple):
     is_rgb: bool
 
     @classmethod
-    def of(cls, surveys: Sequence[PixelStatistics]) -> Palette:
-        """The palette for the episodes of which these are the `surveys`."""
-        lows, highs, channels, blocks, steps = zip(*surveys, strict=True)
+    def of(cls, statistics: Sequence[PixelStatistics]) -> Palette:
+        """The palette for episodes with these `statistics`."""
+        lows, highs, channels, blocks, steps = zip(*statistics, strict=True)
         width = _power_of_two(max(highs) - min(lows) or 1.0)
-        step = float(np.clip(np.quantile(steps, 0.5, method="higher"), width / _LEVELS, width / 2))
+        median_step = np.quantile(steps, 0.5, method="higher")
+        step = float(np.clip(median_step, width / _MAX_LEVELS, width / 2))
         low = float(np.floor(2 * min(lows) / width) * width / 2)
         return cls(low, step, max(channels), int(np.gcd.reduce(blocks)) or 1, max(channels) == 3)
 

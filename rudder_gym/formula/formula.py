@@ -31,13 +31,13 @@ class Formula:
         return tables.StepValues(self.terms, self.features)
 
     @cached_property
-    def lean(self) -> Formula:
-        """The same formula, with features that hold little but what it uses."""
+    def compact(self) -> Formula:
+        """The same formula without the feature groups that it does not use, which is faster."""
         return Formula(*tables.narrowed(self.terms, self.features), self.weights)
 
     def earned(self, steps: StepBatch, times: np.ndarray) -> np.ndarray:
         """What each weighted term pays on `steps` at `times` (N,): (N, M)."""
-        return self.lean.values(self.lean.features.of(steps, times))
+        return self.compact.values(self.compact.features.of(steps, times))
 
     def lines(self) -> list[str]:
         """Each weighted term as text."""
@@ -63,12 +63,12 @@ class SparsePredictor(Predictor):
     formula: Formula
 
     def start(self) -> np.ndarray:
-        return np.append(0.0, self.formula.lean.features.start())
+        return np.append(0.0, self.formula.compact.features.start())
 
     def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
-        memories, rows = self.formula.lean.features.advance(states[:, 1:], steps)
-        totals = states[:, 0] + self.formula.lean.values(rows).sum(axis=1)
-        return np.concatenate([totals[:, None], memories], axis=1), totals
+        histories, rows = self.formula.compact.features.advance(states[:, 1:], steps)
+        totals = states[:, 0] + self.formula.compact.values(rows).sum(axis=1)
+        return np.concatenate([totals[:, None], histories], axis=1), totals
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
         return np.cumsum(self.formula.earned(episode.steps(), np.arange(len(episode))).sum(axis=1))

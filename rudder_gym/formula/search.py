@@ -12,14 +12,18 @@ from rudder_gym.formula.regression import ReturnRegression
 from rudder_gym.formula.selection import EXACT
 from rudder_gym.formula.step_features import FIRST, ONE, StepFeatures, joined
 
-_MOST_TERMS = 6000
-_CACHED_NUMBERS, _SAMPLE_NUMBERS = 2**24, 2**23  # features that are kept, and not made again
+_MAX_TERMS = 6000
+"""Candidate terms in the first round, shortest description first. The second round adds half."""
+_MAX_CACHED_NUMBERS = 2**24
+"""All steps' features are cached up to this many float64 values (128 MiB), or else recomputed."""
+_MAX_SAMPLE_NUMBERS = 2**23
+"""The same limit (64 MiB) for the features of the regression's sample."""
 
 
 def explain_returns(
     episodes: Sequence[EncodedEpisode], features: StepFeatures
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """The terms (M, 5), their weights (M,), and the share of the returns' variance that is left."""
+    """The terms (M, 5), their weights (M,), and the unexplained share of the returns' variance."""
     returns = np.array([episode.total_reward for episode in episodes])
     lengths = np.array([len(episode) for episode in episodes])
     regression = ReturnRegression(returns, lengths)
@@ -30,7 +34,7 @@ def explain_returns(
 
 
 class TermSearch:
-    """Offers a new `regression` the cheapest terms, and then longer ones like those it chose.
+    """Offers a new `regression` the simplest terms, then those it chose times one more feature.
 
     Attributes:
         pool: (P, 5) the terms, in the order in which they were offered.
@@ -45,15 +49,15 @@ class TermSearch:
         self._features, self._lengths = features, [len(episode) for episode in episodes]
         sums = EpisodeSums(episodes, features)
         pool = np.concatenate([tables.step_terms(features), tables.potentials(features)])
-        self.pool = tables.cheapest(pool, features, _MOST_TERMS)
+        self.pool = tables.cheapest(pool, features, _MAX_TERMS)
         regression.offer(sums(self.pool), tables.costs(self.pool, features))
         longer = tables.extensions(self.pool[regression.chosen], features)
         if len(longer) and regression.unexplained > EXACT:
-            longer = tables.cheapest(longer, features, _MOST_TERMS // 2)
+            longer = tables.cheapest(longer, features, _MAX_TERMS // 2)
             regression.offer(sums(longer), tables.costs(longer, features))
             self.pool = np.vstack([self.pool, longer])
         self._sample = joined([episodes[index] for index in regression.sample])
-        is_small = len(self._sample[1]) * len(features.costs) <= _SAMPLE_NUMBERS
+        is_small = len(self._sample[1]) * len(features.costs) <= _MAX_SAMPLE_NUMBERS
         self._rows = features.of(*self._sample) if is_small else None
 
     def paid_by(self, indices: np.ndarray) -> np.ndarray:
@@ -69,8 +73,8 @@ class TermSearch:
         """The terms at `indices` and their `weights`, with one more that pays `constant`."""
         if constant is None:
             return self.pool[indices], weights
-        # Episodes of one length cannot tell a constant from a step cost. As a step cost, it is
-        # also right for an agent that bootstraps at a time limit.
+        # With episodes of one length, an intercept equals a reward per step. The latter is also
+        # right for an agent that bootstraps at a time limit.
         when, steps = (FIRST, 1) if np.ptp(self._lengths) else (ONE, self._lengths[0])
         terms = np.vstack([self.pool[indices], tables.products(ONE, when)])
         return terms, np.append(weights, constant / steps)
@@ -83,12 +87,13 @@ class EpisodeSums:
         self._features = features
         self._parts = in_chunks(episodes, len(features.costs))
         numbers = sum(map(len, episodes)) * len(features.costs)
-        self._cached = list(self._chunks()) if numbers <= _CACHED_NUMBERS else None
+        self._cached = list(self._chunks()) if numbers <= _MAX_CACHED_NUMBERS else None
 
     def __call__(self, terms: np.ndarray) -> np.ndarray:
         """(M, 5) -> (episodes, M)."""
         is_potential = terms[:, 0] != tables.EVERY_STEP
-        # One matrix product an episode gives every stem times every feature.
+        # Write each product as stem * tip, where the tip is its last feature. For stems that 3 or
+        # more terms share, one matrix product per episode gives the sums with every tip.
         is_pair = terms[:, 4] == ONE
         stems = np.column_stack([terms[:, 2], np.where(is_pair, ONE, terms[:, 3])])
         tips = np.where(is_pair, terms[:, 3], terms[:, 4])

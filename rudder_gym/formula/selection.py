@@ -1,6 +1,7 @@
 """Picks the few columns of a wide matrix that explain a target.
 
-A set of columns scores the likelihood that it gains, less the cost of naming them, both in nats.
+By minimum description length: a subset scores its gain in log-likelihood, minus the description
+lengths of its columns (their `costs`), both in nats.
 """
 
 from __future__ import annotations
@@ -10,16 +11,20 @@ from collections.abc import Sequence
 import numpy as np
 
 EXACT = 1e-6
-"""The unexplained share of variance that counts as none. It bounds an exact fit's likelihood."""
+"""A fit is exact if 1 - R^2 is at most this. As a floor, it keeps the log-likelihood finite."""
 
-_COLLINEAR = 2e-5  # of a column's variance: less than this is float32 rounding
-_MOST_COLUMNS = 32
+_COLLINEAR = 2e-5
+"""A column is collinear if the chosen ones leave less of its variance: float32 rounding."""
+_MAX_COLUMNS = 32
 _ROWS_PER_COLUMN = 3
-_LOOK_AHEAD = 6  # columns that are tried past the best score, as some only pay off together
-_ROUNDS = 4
-_LEAST_SUPPORT = 4.0
-"""A column must help in about this many episodes. Fewer are too easily matched by chance."""
-_LEAST_GAIN = 1.01
+"""Choose at most min(32, N / 3) columns for N rows."""
+_LOOK_AHEAD = 6
+"""Forward selection tries this many columns past the best score, as some only help jointly."""
+_MAX_ROUNDS = 4
+"""Rounds of forward selection, backward elimination and swaps after each offer."""
+_MIN_SUPPORT = 4.0
+"""The effective number of episodes in which a column must help. Fewer are matched by chance."""
+_MIN_GAIN = 1.01
 """The factor by which each column must raise the estimated correlation with true rewards."""
 
 
@@ -36,18 +41,18 @@ def standardised(columns: np.ndarray) -> np.ndarray:
 def well_timed(
     sums: np.ndarray, returns: np.ndarray, step_covariance: np.ndarray, costs: np.ndarray
 ) -> list[int]:
-    """The columns whose payments are likely to correlate best with the steps' true rewards.
+    """The columns whose per-step values are likely to correlate best with the true rewards.
 
-    Things that come and go can be balanced to fit returns, as in a ledger: what came, less what
-    went and what is left, was collected. Such terms explain little for what they pay on single
-    steps. If steps are independent, the correlation is in proportion to the variance explained
-    over the deviation of what is paid.
+    Large terms can cancel to fit the returns: items collected = appeared - left the screen - still
+    shown. Such terms vary much on single steps and explain little. If steps are independent, the
+    correlation is proportional to explained variance / standard deviation of the per-step values,
+    which forward selection maximises here.
 
     Args:
         sums: (N, P) each term's sum over each episode, centred.
         returns: (N,) centred.
-        step_covariance: (P, P) of what the terms pay on a step, times an episode's steps.
-        costs: (P,) the likelihood that a term must gain, unless it is the first.
+        step_covariance: (P, P) of the terms' values on a step, times the mean episode length.
+        costs: (P,) the log-likelihood in nats that a term must gain, unless it is the first.
     """
     kept: list[int] = []
     best, best_merit, before = kept, 0.0, np.zeros(len(returns))
@@ -58,7 +63,7 @@ def well_timed(
             weights = np.linalg.lstsq(sums[:, trial], returns, None)[0]
             after = sums[:, trial] @ weights
             gains = (after - before) * (returns - before)
-            is_supported = gains.sum() ** 2 > _LEAST_SUPPORT * (gains**2).sum()
+            is_supported = gains.sum() ** 2 > _MIN_SUPPORT * (gains**2).sum()
             left = np.var(returns - after) * np.exp(2 * costs[column] / len(returns))
             if not kept or (is_supported and left < np.var(returns - before)):
                 paid = max(weights @ step_covariance[np.ix_(trial, trial)] @ weights, after.var())
@@ -66,19 +71,19 @@ def well_timed(
         if not options:
             return best
         merit, kept, before = max(options, key=lambda option: option[0])
-        if merit > best_merit * _LEAST_GAIN ** (len(kept) - len(best)):
+        if merit > best_merit * _MIN_GAIN ** (len(kept) - len(best)):
             best, best_merit = kept, merit
 
 
 class Selection:
-    """Orthogonal least squares, with pruning and swaps. An intercept is always fitted.
+    """Orthogonal least squares, with backward elimination and swaps. It always fits an intercept.
 
     Args:
         target: (N,), not constant.
 
     Attributes:
         chosen: Indices of the chosen columns, counted in the order in which they were offered.
-        costs: Of every column.
+        costs: The description length of every column, in nats.
     """
 
     def __init__(self, target: np.ndarray) -> None:
@@ -104,7 +109,7 @@ class Selection:
         """Add candidate `columns` (N, P) with their `costs` (P,), and choose again."""
         self._columns = np.concatenate([self._columns, standardised(columns).T])
         self.costs = np.append(self.costs, costs)
-        for _ in range(_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             found = self._swapped(self._pruned(self._grown(self.chosen)))
             if self._score(found) <= self._score(self.chosen) + 1e-6:
                 break
@@ -112,7 +117,7 @@ class Selection:
 
     def best_alone(self, count: int) -> np.ndarray:
         """The `count` columns that score best on their own."""
-        scores = self._likelihood(1 - self._along(self._target) ** 2, 1) - self.costs
+        scores = self._log_likelihood(1 - self._along(self._target) ** 2, 1) - self.costs
         return np.argsort(-scores, kind="stable")[:count]
 
     def equivalents(self, position: int, slack: float, count: int) -> np.ndarray:
@@ -124,7 +129,7 @@ class Selection:
         # A column that adds little is also matched by one that adds nothing to the others.
         return good[[self._score([*others, column]) > -np.inf for column in good.tolist()]]
 
-    def _likelihood(self, unexplained: np.ndarray | float, count: int) -> np.ndarray:
+    def _log_likelihood(self, unexplained: np.ndarray | float, count: int) -> np.ndarray:
         return -(len(self._target) - 1 - count) / 2 * np.log(np.maximum(unexplained, EXACT))
 
     def _score(self, chosen: Sequence[int]) -> float:
@@ -132,7 +137,7 @@ class Selection:
         if (np.diag(triangle) ** 2 < _COLLINEAR / 2).any():
             return -np.inf
         residual = self._residual(basis.T)
-        likelihood = self._likelihood(residual @ residual, len(chosen))
+        likelihood = self._log_likelihood(residual @ residual, len(chosen))
         return float(likelihood - self.costs[list(chosen)].sum())
 
     def _basis(self, chosen: Sequence[int]) -> np.ndarray:
@@ -142,22 +147,24 @@ class Selection:
         return self._target - (basis @ self._target) @ basis
 
     def _along(self, directions: np.ndarray) -> np.ndarray:
+        """The dot products of `directions` (K, N) with every column: (K, P)."""
         return (self._columns @ directions.T.astype(np.float32)).T.astype(np.float64)
 
     def _grown(self, start: Sequence[int]) -> list[int]:
+        """Forward selection from `start`."""
         chosen, basis = list(start), self._basis(start)
         residual = self._residual(basis)
         free, fit = 1 - (self._along(basis) ** 2).sum(axis=0), self._along(residual)
         best, idle = self._score(chosen), 0
-        most = min(_MOST_COLUMNS, max(1, len(residual) // _ROWS_PER_COLUMN))
-        while len(chosen) < most and idle < _LOOK_AHEAD and (left := residual @ residual) > EXACT:
+        limit = min(_MAX_COLUMNS, max(1, len(residual) // _ROWS_PER_COLUMN))
+        while len(chosen) < limit and idle < _LOOK_AHEAD and (left := residual @ residual) > EXACT:
             gains = fit**2 / np.maximum(free, _COLLINEAR) * (free > _COLLINEAR)
-            scores = self._likelihood(left - gains, len(chosen) + 1) - self.costs
+            scores = self._log_likelihood(left - gains, len(chosen) + 1) - self.costs
             pick = int(np.argmax(np.where(gains > 0, scores, -np.inf)))
             if not gains[pick] > 0:
                 break
             direction = self._columns[pick] - (basis @ self._columns[pick]) @ basis
-            if direction @ direction < _COLLINEAR:  # rounding had hidden it
+            if direction @ direction < _COLLINEAR:  # collinear, but rounding in `free` hid that
                 free[pick] = 0
                 continue
             score = scores[pick] - self.costs[chosen].sum()
@@ -171,16 +178,16 @@ class Selection:
         return chosen
 
     def _pruned(self, start: Sequence[int]) -> list[int]:
-        """The best of the sets that are left as the least useful column goes, one at a time."""
+        """Backward elimination: drop the least useful column in turn, and keep the best subset."""
         chosen, best, best_score = list(start), [], 0.0
         columns = self._columns[chosen].astype(np.float64)
         inverse, fit = np.linalg.inv(columns @ columns.T), columns @ self._target
         while chosen:
             weights, costs = inverse @ fit, self.costs[chosen]
             left = 1 - weights @ fit
-            if (score := float(self._likelihood(left, len(chosen)) - costs.sum())) > best_score:
+            if (score := float(self._log_likelihood(left, len(chosen)) - costs.sum())) > best_score:
                 best, best_score = list(chosen), score
-            without = self._likelihood(left + weights**2 / np.diag(inverse), len(chosen) - 1)
+            without = self._log_likelihood(left + weights**2 / np.diag(inverse), len(chosen) - 1)
             kept = np.arange(len(chosen)) != (worst := int(np.argmax(without + costs)))
             inverse = inverse - np.outer(inverse[worst], inverse[worst]) / inverse[worst, worst]
             inverse, fit = inverse[np.ix_(kept, kept)], fit[kept]
@@ -200,7 +207,7 @@ class Selection:
         return chosen
 
     def _replacements(self, chosen: Sequence[int]) -> np.ndarray:
-        """The likelihood with each chosen column replaced by each candidate: (K, P)."""
+        """The log-likelihood with each chosen column replaced by each candidate: (K, P)."""
         key = len(self.costs), *chosen
         if key != self._last_replacements[0]:
             self._last_replacements = key, self._likelihoods_if_replaced(chosen)
@@ -217,4 +224,4 @@ class Selection:
         free = 1 - (along[:-1] ** 2).sum(axis=0) + overlap**2
         gains = (along[-1] + lost * overlap) ** 2 / np.maximum(free, _COLLINEAR)
         left = residual @ residual + lost**2 - gains * (free > _COLLINEAR)
-        return self._likelihood(left, len(chosen))
+        return self._log_likelihood(left, len(chosen))

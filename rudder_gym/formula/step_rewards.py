@@ -15,12 +15,20 @@ from rudder_gym.formula.formula import Formula
 from rudder_gym.formula.selection import EXACT, Selection, standardised
 from rudder_gym.formula.step_features import ONE, StepFeatures, joined
 
-LONGEST_LAG = 64
-_ROWS, _MOST_TERMS, _MOST_NUMBERS = 2048, 800, 2**22
-_SEARCHES = 3
-_MATERIAL, _FRACTION_LEFT = 0.02, 0.1
-"""Lags must explain this share of the variance, or all but this fraction of what is left. Less is
-only a patch on an imperfect formula for a reward that is on time."""
+MAX_LAG = 64
+"""The longest lag that is searched for, in steps."""
+_SAMPLED_ROWS = 2048
+"""Terms are selected on this many random steps. Their weights are then fitted on all steps."""
+_MAX_TERMS = 800
+"""Candidate terms at each lag, shortest description first. Their extensions add half as many."""
+_MAX_NUMBERS = 2**22
+"""The latest episodes are used, up to about this many float64 feature values (32 MiB)."""
+_MAX_LAGS_TRIED = 3
+"""A formula has at most this many different lags besides 0."""
+_MIN_LAG_GAIN = 0.02
+_LAG_ERROR_RATIO = 0.1
+"""Lags must explain 2% more of the variance, or cut the error to a tenth. A smaller gain may only
+make up for an imperfect formula of a reward that is on time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +72,7 @@ class RewardRegression:
     ) -> None:
         numbers = np.cumsum([len(episode) for episode in episodes[::-1]]) * len(features.costs)
         paid = [index for index, episode in enumerate(episodes) if episode.rewards[:-1].any()]
-        count = 1 + int(np.searchsorted(numbers, _MOST_NUMBERS))
+        count = 1 + int(np.searchsorted(numbers, _MAX_NUMBERS))
         steps, self._times = joined(episodes[: paid[-1] + 1][-count:])
         self._features, self._rows = features, features.of(steps, self._times)
         self._rewards = steps.rewards
@@ -75,7 +83,7 @@ class RewardRegression:
         changes = tables.potentials(features)
         changes = changes[changes[:, 0] == tables.CHANGE]
         pool = np.concatenate([tables.step_terms(features), changes])
-        self._pool = tables.cheapest(pool, features, _MOST_TERMS)
+        self._pool = tables.cheapest(pool, features, _MAX_TERMS)
         self._terms, self._lags = np.zeros((0, 5), int), np.zeros(0, int)
         self._selection: Selection | None = None
         if not all_equal(self._rewards[self._sample]):
@@ -90,12 +98,13 @@ class RewardRegression:
             return None
         sources = self._sampled_rows(by_reward=False)
         values = standardised(tables.step_values(self._pool, self._features, self._rows[sources]))
-        lags = np.arange(1, min(LONGEST_LAG, self._times.max() - 1) + 1)
+        lags = np.arange(1, min(MAX_LAG, self._times.max() - 1) + 1)
         later = np.minimum(sources[:, None] + lags, len(self._times) - 1)
         is_inside = (self._times[later] == self._times[sources, None] + lags) & self._counted[later]
         formula, error, tried = self.on_time, self.error, np.zeros(len(lags), bool)
-        for search in range(_SEARCHES if len(lags) else 0):
-            # Where the state moves smoothly, the present mimics the past and blurs the residual.
+        for search in range(_MAX_LAGS_TRIED if len(lags) else 0):
+            # Search the raw rewards first: if the state is autocorrelated, on-time terms absorb
+            # part of a lagged reward, which hides its lag in the residual.
             target = self._rewards - (self._predicted(formula) if search else 0)
             target = (target[later] - target[self._counted].mean()) * is_inside
             shares = (values.T @ standardised(target)) ** 2
@@ -105,19 +114,19 @@ class RewardRegression:
                 tried[best] = True
                 self._offer(self._selection, self._pool, lags[best])
                 formula, error = self._formula()
-        is_material = self.error - error > _MATERIAL * self.variance
-        is_clear = is_material or error < _FRACTION_LEFT * self.error - EXACT * self.variance
+        is_large_gain = self.error - error > _MIN_LAG_GAIN * self.variance
+        is_clear = is_large_gain or error < _LAG_ERROR_RATIO * self.error - EXACT * self.variance
         return (formula, error) if is_clear and formula.lags.any() else None
 
     def _sampled_rows(self, by_reward: bool = True) -> np.ndarray:
-        """Rows at random, but with enough of the rewards that differ from the usual one."""
+        """Rows at random, but with up to 256 whose reward is not the median if `by_reward`."""
         rows = np.random.default_rng(0).permutation(np.flatnonzero(self._counted))
-        unusual = rows[self._rewards[rows] != np.median(self._rewards[rows])]
-        return np.union1d(rows[:_ROWS], unusual[: _ROWS // 8 * by_reward])
+        off_median = rows[self._rewards[rows] != np.median(self._rewards[rows])]
+        return np.union1d(rows[:_SAMPLED_ROWS], off_median[: _SAMPLED_ROWS // 8 * by_reward])
 
     def _costs(self, terms: np.ndarray, lags: Any) -> np.ndarray:
-        # Rows of one episode are not independent, so every term costs a little more than its name.
-        return tables.costs(terms, self._features) + 3 + np.log(LONGEST_LAG) * (lags > 0)
+        # Rows of one episode are not independent, so every term costs 3 nats more.
+        return tables.costs(terms, self._features) + 3 + np.log(MAX_LAG) * (lags > 0)
 
     def _values(self, terms: np.ndarray, lag: int, rows: np.ndarray) -> np.ndarray:
         values = tables.step_values(terms, self._features, self._rows[np.maximum(rows - lag, 0)])
@@ -131,7 +140,7 @@ class RewardRegression:
             self._lags = np.append(self._lags, np.full(len(terms), lag))
             parents = self._terms[[i for i in selection.chosen if self._lags[i] == lag]]
             terms = tables.extensions(parents, self._features)
-            terms = tables.cheapest(terms, self._features, _MOST_TERMS // 2)
+            terms = tables.cheapest(terms, self._features, _MAX_TERMS // 2)
             if not len(terms) or selection.unexplained <= EXACT:
                 break
 

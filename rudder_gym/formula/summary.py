@@ -1,4 +1,4 @@
-"""Sums up the credit of a model that is no formula itself, as the short formula nearest to it."""
+"""Describes a black-box model by a surrogate: the short formula that best fits its credit."""
 
 from __future__ import annotations
 
@@ -18,9 +18,13 @@ from rudder_gym.encoding.encoded import EncodedEpisode, Encoders
 from rudder_gym.formula.step_features import StepFeatures
 from rudder_gym.formula.step_rewards import RewardRegression
 
-_MOST_STEPS, _MOST_NUMBERS = 4096, 2**19
-_MOST_TERMS = 8
-_NEGLIGIBLE = 0.02  # of the credit's deviation
+_MAX_STEPS = 4096
+_MAX_NUMBERS = 2**19
+"""The surrogate is fitted on about min(4096, 2^19 / observation width) steps."""
+_MAX_TERMS = 8
+"""At most this many terms are printed."""
+_MIN_TERM_SIZE = 0.02
+"""A term is printed if its standard deviation exceeds this share of the credit's."""
 
 
 class SummarisedModel(FeatureModel):
@@ -49,7 +53,7 @@ class _LazySummary:
 
 def _sample_of(episodes: Sequence[EncodedEpisode]) -> list[EncodedEpisode]:
     """A few of `episodes`, from the lowest return to the highest."""
-    steps = min(_MOST_STEPS, _MOST_NUMBERS / episodes[0].observations.shape[1])
+    steps = min(_MAX_STEPS, _MAX_NUMBERS / episodes[0].observations.shape[1])
     count = max(2, int(steps * len(episodes) / sum(map(len, episodes))))
     returns = np.array([episode.total_reward for episode in episodes])
     return [episodes[index] for index in spread_over_returns(returns, count)]
@@ -75,7 +79,7 @@ def _summary_of(
     best = min(regressions, key=lambda each: each.error / (each.variance or 1.0))
     paid = np.concatenate([best.on_time.earned(episode) for episode in episodes])
     sizes = paid.std(axis=0) / np.sqrt(best.variance or 1.0)
-    shown = [index for index in np.argsort(-sizes)[:_MOST_TERMS] if sizes[index] > _NEGLIGIBLE]
+    shown = [index for index in np.argsort(-sizes)[:_MAX_TERMS] if sizes[index] > _MIN_TERM_SIZE]
     if not shown:
         return ["No short formula of a step comes near its credit."]
     lines, share = best.on_time.formula.lines(), 1 - best.error / best.variance

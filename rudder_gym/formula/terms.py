@@ -1,4 +1,4 @@
-"""The terms that a sparse model may use: what each pays on a step, costs, and is called.
+"""The terms that a sparse model may use: their values on a step, description lengths and names.
 
 A table of terms is an integer array (M, 5), with the columns `span`, `shape` and three features.
 """
@@ -11,11 +11,11 @@ from rudder_gym.formula.step_features import FIRST, ONE, TERMINATED, StepFeature
 
 Columns = np.ndarray | int
 
-# Spans. A term of EVERY_STEP is a product of features. The others are potentials: a function of
-# the observation that is paid as its change, from 0 on (FINAL) or from its initial value on.
-# UNTIL_TERMINATION leaves out the step on which many tasks pay a bonus or a fine instead.
+# Spans. A term of EVERY_STEP is a product of features. The others are potentials: a step pays
+# f(next observation) - f(observation). FINAL takes f as 0 before the first step, so it sums to
+# f(last observation). UNTIL_TERMINATION skips a terminal step, which often pays a bonus instead.
 EVERY_STEP, FINAL, CHANGE, UNTIL_TERMINATION = range(4)
-_SPAN_COSTS = np.array([1.0, 2.0, 2.5, 3.5])
+_SPAN_COSTS = np.array([1.0, 2.0, 2.5, 3.5])  # nats
 _SPAN_NAMES = ("{}", "final({})", "change({})", "change({}) until termination")
 
 _SHAPES: tuple[tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], str], ...] = (
@@ -24,7 +24,7 @@ _SHAPES: tuple[tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], str], ...] 
     (lambda a, b: (a - b) ** 2, "({} - {})^2"),
     (np.hypot, "hypot({}, {})"),
 )
-_DISTANCE_COST = 0.5
+_DISTANCE_COST = 0.5  # nats, for every shape but the product
 
 
 def products(first: Columns, second: Columns, third: Columns = ONE) -> np.ndarray:
@@ -43,18 +43,18 @@ def step_terms(features: StepFeatures) -> np.ndarray:
     pairs = products(leading[:, None], every[1:])
     is_repeat = np.isin(pairs[:, 3], leading) & (pairs[:, 3] <= pairs[:, 2])
     sizes = products(
-        features.groups["change"][features.observation.graded], features.groups["direction"]
+        features.groups["change"][features.observation.continuous], features.groups["direction"]
     )
     squares = products(own[TERMINATED + 1 :], own[TERMINATED + 1 :])
     return np.concatenate([products(ONE, own), squares, sizes, pairs[~is_repeat]])
 
 
 def potentials(features: StepFeatures) -> np.ndarray:
-    """Each reading, product of two and distance between two, over each span."""
+    """Each variable, product of two and distance between two, over each span."""
     factors = features.columns("one", "observation", "observation size")
     first, second = (factors[index[1:]] for index in np.triu_indices(len(factors)))
-    graded = features.groups["observation"][features.observation.graded]
-    one, other = (graded[index] for index in np.triu_indices(len(graded), 1))
+    continuous = features.groups["observation"][features.observation.continuous]
+    one, other = (continuous[index] for index in np.triu_indices(len(continuous), 1))
     spans, distances = np.arange(FINAL, len(_SPAN_COSTS))[:, None], np.arange(1, len(_SHAPES))
     return np.concatenate(
         [
@@ -72,20 +72,20 @@ def extensions(parents: np.ndarray, features: StepFeatures) -> np.ndarray:
 
 
 def costs(terms: np.ndarray, features: StepFeatures) -> np.ndarray:
-    """(M,) the nats that it takes to name each term."""
+    """(M,) each term's description length, in nats."""
     first, second, third = (features.costs[terms[:, column]] for column in (2, 3, 4))
-    # A square names its feature once.
+    # A square's repeated feature costs at most 1 nat.
     second = np.where(terms[:, 2] == terms[:, 3], np.minimum(second, 1), second)
     return _SPAN_COSTS[terms[:, 0]] + _DISTANCE_COST * (terms[:, 1] > 0) + first + second + third
 
 
 def cheapest(terms: np.ndarray, features: StepFeatures, count: int) -> np.ndarray:
-    """The `count` terms that cost least."""
+    """The `count` terms with the shortest description length."""
     return terms[np.argsort(costs(terms, features), kind="stable")[:count]]
 
 
 def narrowed(terms: np.ndarray, features: StepFeatures) -> tuple[StepFeatures, np.ndarray]:
-    """Features that hold little but what `terms` use, and the same terms in those."""
+    """Only the feature groups that `terms` use, and the terms with their new column indices."""
     fewer, moved = features.narrowed(terms[:, 2:])
     return fewer, np.hstack([terms[:, :2], moved[terms[:, 2:]]])
 

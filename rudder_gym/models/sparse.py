@@ -14,9 +14,10 @@ from rudder_gym.formula.formula import Formula, SparsePredictor
 from rudder_gym.formula.search import explain_returns
 from rudder_gym.formula.selection import EXACT
 from rudder_gym.formula.step_features import StepFeatures
-from rudder_gym.formula.thresholds import WORTH_A_THRESHOLD, find_thresholds
+from rudder_gym.formula.thresholds import THRESHOLD_ERROR_RATIO, find_thresholds
 
-_MOST_EPISODES = 2048
+_MAX_EPISODES = 2048
+"""Of more episodes, a fit takes this many, evenly spaced in the order of their returns."""
 
 
 @register("sparse")
@@ -41,17 +42,17 @@ class SparseModel(FeatureModel):
     _complexity = 2
 
     def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
-        if len(episodes) > _MOST_EPISODES:  # from the lowest return to the highest
+        if len(episodes) > _MAX_EPISODES:
             ranked = sorted(episodes, key=lambda episode: episode.total_reward)
             episodes = [
-                ranked[i] for i in np.linspace(0, len(ranked) - 1, _MOST_EPISODES, dtype=int)
+                ranked[i] for i in np.linspace(0, len(ranked) - 1, _MAX_EPISODES, dtype=int)
             ]
         features = StepFeatures.fit(episodes, encoders, history=True)
         terms, weights, unexplained = explain_returns(episodes, features)
         seen = encoders.observation
         if unexplained > EXACT and (found := find_thresholds(episodes, features, terms, seen)):
             extended = replace(features, observation=features.observation.with_thresholds(found))
-            *jumping, left = explain_returns(episodes, extended)
-            if left < WORTH_A_THRESHOLD * unexplained:
-                features, (terms, weights) = extended, jumping
+            *with_indicators, left = explain_returns(episodes, extended)
+            if left < THRESHOLD_ERROR_RATIO * unexplained:
+                features, (terms, weights) = extended, with_indicators
         return SparsePredictor(Formula(features, terms, weights))

@@ -39,8 +39,8 @@ class Screen(NamedTuple):
         """As in `observation.pov`."""
         return trees.path_name("observation", self.path)
 
-    def fitting(self, stacked: np.ndarray) -> np.ndarray:
-        """Pictures (N, ...) in the screen's size. It may have been fitted on pooled ones."""
+    def resized(self, stacked: np.ndarray) -> np.ndarray:
+        """Pictures (N, ...) in the screen's size: pooled, if it was fitted on pooled ones."""
         if pictures.planes_shape(stacked.shape[1:]) == self.shape:
             return stacked
         if pictures.planes_shape(pictures.pooled_shape(stacked.shape[1:])) == self.shape:
@@ -55,7 +55,7 @@ class Screen(NamedTuple):
         if (frames := episode.frames.get(self.path)) and frames.shape == self.shape:
             return frames
         stacked = trees.stacked_leaf(episode.observations, self.path, "observation")
-        return Frames.of(self.fitting(stacked))
+        return Frames.of(self.resized(stacked))
 
     def around_steps(self, planes: np.ndarray) -> np.ndarray:
         """The colours (L, 2, N, H, W) before and after the steps between N + 1 pictures."""
@@ -68,7 +68,7 @@ class PictureFit(Fitted):
     """Predicts the running sum of weighted events and of a formula.
 
     Attributes:
-        screens: The pictures, by the terms' numbers for them.
+        screens: The pictures, indexed by `EventTerm.picture`.
         terms: M events.
         weights: (M,).
         rest: The formula, of the action and of the entries that are not pictures.
@@ -93,7 +93,7 @@ class PictureFit(Fitted):
         actions, paid = self.formula.features.action(encoded.actions), np.zeros(len(episode))
         for screen, terms in self._by_screen.items():
             frames = screen.frames(episode)
-            if EventCounts.is_taken(frames, screen.palette):
+            if EventCounts.is_cached(frames, screen.palette):
                 counts = [EventCounts.of(frames, screen.palette).series(t.key) for t, _, _ in terms]
             else:
                 chunks = (screen.around_steps(planes) for _, planes in frames.chunks())
@@ -106,15 +106,15 @@ class PictureFit(Fitted):
 
     def paid(self, before: Batch, actions: Batch, after: Batch) -> np.ndarray:
         """What the events pay on B steps."""
-        paid, readings = np.zeros(len(actions)), np.zeros((len(actions), 0))
+        paid, variables = np.zeros(len(actions)), np.zeros((len(actions), 0))
         if any(term.action >= 0 for term in self.terms):
-            readings = self.formula.features.action(self.rest.encoders.action.of_steps(actions))
+            variables = self.formula.features.action(self.rest.encoders.action.of_steps(actions))
         both = trees.join(before, after)
         for screen, terms in self._by_screen.items():
             seen = trees.batch_leaf(both, screen.path, "observation")
-            colours = screen.palette.colours(pictures.as_planes(screen.fitting(seen)))
+            colours = screen.palette.colours(pictures.as_planes(screen.resized(seen)))
             colours = colours.reshape(len(colours), 2, len(actions), *colours.shape[2:])
-            paid += sum(w * term.values(e.counts(colours), readings) for term, e, w in terms)
+            paid += sum(w * term.values(e.counts(colours), variables) for term, e, w in terms)
         return paid
 
     def regions(self, episode: Episode, step: int) -> Iterator[Region]:
@@ -147,7 +147,7 @@ class PictureFit(Fitted):
                 raise ValueError(
                     f"the model needs the picture {screen.name}, which the observation space lacks"
                 )
-            screen.fitting(np.zeros((1, *found[screen.path].shape), bool))
+            screen.resized(np.zeros((1, *found[screen.path].shape), bool))
 
     def to_state(self) -> dict[str, Any]:
         terms = [[t.picture, t.event, t.once, t.action] for t in self.terms]
@@ -171,27 +171,27 @@ class PictureFit(Fitted):
 
 
 class PictureTrackers:
-    """Follows episodes. Until a step's next picture is known, it is taken to stay the same."""
+    """Follows episodes. Until a step's next picture is known, it is assumed not to change."""
 
     def __init__(self, fit: PictureFit, count: int) -> None:
         self._fit, self._rest = fit, fit.rest.trackers(count)
         self._totals, self._taken = np.zeros(count), np.zeros(count)
-        self._guessed: tuple[Batch, Batch] | None = None
+        self._pending: tuple[Batch, Batch] | None = None
 
     def restart(self, row: int) -> None:
-        self._totals[row], self._taken[row], self._guessed = 0, 0, None
+        self._totals[row], self._taken[row], self._pending = 0, 0, None
         self._rest.restart(row)
 
     def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
         fit, before, taken = self._fit, self._totals[rows], self._taken[rows] + 1
         seen, actions, following = steps.observations, steps.actions, steps.next_observations
-        if self._guessed is not None:
-            before = before + fit.paid(*self._guessed, seen)
+        if self._pending is not None:
+            before = before + fit.paid(*self._pending, seen)
         totals = before + fit.paid(seen, actions, seen if following is None else following)
         rest = self._rest.step(rows, steps, peek) if len(fit.formula.terms) else 0
         if not peek:
             self._totals[rows] = before if following is None else totals
-            self._taken[rows], self._guessed = taken, None
+            self._taken[rows], self._pending = taken, None
             if following is None:
-                self._guessed = list(map(trees.snapshot, seen)), list(map(trees.snapshot, actions))
+                self._pending = list(map(trees.snapshot, seen)), list(map(trees.snapshot, actions))
         return fit.rest.bound(totals + rest, taken)

@@ -28,10 +28,12 @@ from rudder_gym.formula.step_features import StepFeatures
 from rudder_gym.models.picture.fit import PictureFit, Screen
 from rudder_gym.models.picture.search import EventSearch
 
-_MOST_EPISODES, _LEAST_EPISODES, _MOST_EVENTS = 2048, 64, 2**20
-"""A search sees so many episodes that they hold this many different events each, in all."""
-_COST_OF_EARLIER = 2.0
-"""Among so many events, some earlier one always has the same sums. It must be about as simple."""
+_MAX_EVENTS = 2**20
+_MIN_EPISODES = 64
+_MAX_EPISODES = 2048
+"""To bound memory, a search takes 2^20 / (distinct events per episode) episodes, 64 to 2048."""
+_MAX_EXTRA_COST = 2.0
+"""An earlier event that fits as well may cost this many nats more. Complex ones tie by chance."""
 
 
 @register("picture")
@@ -74,18 +76,18 @@ class PictureModel(Estimator):
         episodes = episodes.subset(traits.readable(episodes))
         if all_equal(episodes.returns):
             return PASS_THROUGH
-        screens, censuses = [], []
+        screens, event_counts = [], []
         for path in self._split(episodes.observation_space)[0]:
             frames = [episode.frames_at(path) for episode in episodes]
             palette = Palette.of([PixelStatistics.of(each) for each in frames])
             screens.append(Screen(path, frames[0].shape, palette))
-            censuses.append([EventCounts.of(each, palette) for each in frames])
-        events = sum(len(census.keys) for each in censuses for census in each) / len(episodes)
-        count = int(np.clip(_MOST_EVENTS / max(events, 1), _LEAST_EPISODES, _MOST_EPISODES))
+            event_counts.append([EventCounts.of(each, palette) for each in frames])
+        events = sum(len(counts.keys) for each in event_counts for counts in each) / len(episodes)
+        count = int(np.clip(_MAX_EVENTS / max(events, 1), _MIN_EPISODES, _MAX_EPISODES))
         picks = np.sort(spread_over_returns(episodes.returns, count))
         episodes = episodes.replaced(episodes[pick] for pick in picks)
-        censuses = [[each[pick] for pick in picks] for each in censuses]
-        return _explain(episodes, self._fit_encoders(episodes), screens, censuses)
+        event_counts = [[each[pick] for pick in picks] for each in event_counts]
+        return _explain(episodes, self._fit_encoders(episodes), screens, event_counts)
 
     def _fit_encoders(self, episodes: Episodes) -> Encoders:
         space, returns = episodes.observation_space, episodes.returns
@@ -101,13 +103,16 @@ class PictureModel(Estimator):
 
 
 def _explain(
-    episodes: Episodes, encoders: Encoders, screens: list[Screen], censuses: list[list[EventCounts]]
+    episodes: Episodes,
+    encoders: Encoders,
+    screens: list[Screen],
+    event_counts: list[list[EventCounts]],
 ) -> PictureFit:
     encoded = encoders.encode(episodes)
     features = StepFeatures.fit(encoded, encoders, history=False)
     regression = ReturnRegression(episodes.returns, np.array([len(each) for each in episodes]))
     others = TermSearch(encoded, features, regression)
-    events = EventSearch(censuses, [features.action(e.actions) for e in encoded], regression)
+    events = EventSearch(event_counts, [features.action(e.actions) for e in encoded], regression)
     first_event = len(others.pool)
 
     def paid_by(indices: np.ndarray) -> np.ndarray:
@@ -116,9 +121,9 @@ def _explain(
             paid[:, column] = events.paid_by(indices[column] - first_event)
         return paid
 
-    regression.prefer_early(paid_by, _COST_OF_EARLIER)
+    regression.prefer_early(paid_by, _MAX_EXTRA_COST)
     regression.keep_well_timed(paid_by)
-    regression.drop_patches()
+    regression.drop_unsupported()
     chosen, (weights, constant) = regression.chosen, regression.solve(paid_by)
     is_event = chosen >= first_event
     formula = Formula(
