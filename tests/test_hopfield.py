@@ -14,7 +14,7 @@ from rudder_gym.models.hopfield.memory import Memory
 from rudder_gym.models.hopfield.metric import log_error_gradient
 from rudder_gym.models.hopfield.model import PRESETS
 from rudder_gym.models.hopfield.paper import Trainer
-from rudder_gym.models.hopfield.values import Steps
+from rudder_gym.models.hopfield.values import StoredSteps
 
 
 def dense(queries, keys, values, mask=None):
@@ -71,7 +71,7 @@ def test_a_paper_update_has_the_dense_loss_and_gradients(episodes):
     torch.manual_seed(0)
     one_hot = np.eye(2, dtype=np.float32)
     encoded = [EncodedEpisode(e.observations, one_hot[e.actions], e.rewards) for e in episodes]
-    trainer = Trainer(encoded, "reset-max", "linear", PRESETS["paper"].protocol)
+    trainer = Trainer(encoded, "reset-max", "linear", PRESETS["paper"].training)
     features = torch.tensor(
         np.array([np.hstack([e.observations[:-1], e.actions]) for e in encoded])
     )
@@ -96,10 +96,10 @@ def test_an_untrained_linear_map_changes_no_prediction(history):
 
 
 def test_the_paper_preset_stops_when_held_out_episodes_get_no_better(episodes, monkeypatch):
-    protocol = PRESETS["paper"].protocol._replace(patience=100)
-    monkeypatch.setitem(PRESETS, "paper", PRESETS["paper"]._replace(protocol=protocol))
-    drawn, draw = [], Trainer._draw_pieces
-    monkeypatch.setattr(Trainer, "_draw_pieces", lambda self: drawn.append(draw(self)) or drawn[-1])
+    training = PRESETS["paper"].training._replace(patience=100)
+    monkeypatch.setitem(PRESETS, "paper", PRESETS["paper"]._replace(training=training))
+    drawn, draw = [], Trainer._draw_chunks
+    monkeypatch.setattr(Trainer, "_draw_chunks", lambda self: drawn.append(draw(self)) or drawn[-1])
     stopped = rg.HopfieldModel(preset="paper").fit(episodes[:8])
     assert len(np.unique(np.concatenate([np.concatenate(each) for each in drawn]))) == 6
     best = rg.HopfieldModel(preset="paper", updates=len(drawn) - 100).fit(episodes[:8])
@@ -154,12 +154,12 @@ def test_values_solve_the_bellman_equation_of_the_observed_moves():
         np.add.at(rewards, states, episode.rewards)
     groups = np.concatenate(visits)
     expected = np.linalg.solve(system, rewards)[groups]
-    np.testing.assert_allclose(Steps(episodes).values(groups), expected, atol=2e-3)
+    np.testing.assert_allclose(StoredSteps(episodes).values(groups), expected, atol=2e-3)
 
 
 def test_with_a_deadline_a_goal_is_worth_less_the_further_off_it_is():
     # Every episode walks states 0, 1, 2, 2 and is paid 1. One step in four is a time-out.
     episodes = [EncodedEpisode(None, np.ones((4, 1)), np.array([0, 0, 0, 1.0]))] * 3
     groups = np.tile([0, 1, 2, 2], 3)
-    values = Steps(episodes, secured=groups == 2).values(groups)
+    values = StoredSteps(episodes, timeout_rewards=groups == 2).values(groups)
     np.testing.assert_allclose(values[:4], [0.8**2, 0.8, 1, 1], atol=1e-4)

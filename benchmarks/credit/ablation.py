@@ -1,4 +1,4 @@
-"""What does each part of the milestone model earn? Each is switched off in turn.
+"""Ablation study of the milestone model: each part is switched off in turn.
 
 python -m benchmarks.credit.ablation      # needs the synthetic MineRL recordings of seeds 0 and 1
 """
@@ -30,17 +30,20 @@ _SEED = 100  # this benchmark decides what is kept, so it stays off the reported
 PARTS: dict[str, tuple[str, Any]] = {
     "milestones": ("search._milestones_reached", lambda *given: 0 * _milestones_reached(*given)),
     "sets of bits as events": ("events._MAX_BIT_PATTERNS", 0),
-    "most relevant event is kept": ("events._ALWAYS", 0),
-    "spare peaks": ("search._SPARE_PEAKS", 0),
+    "most relevant event is kept": ("events._TOP_EVENT_BONUS", 0),
+    "spare peaks": ("search._MAX_EXTRA_PEAKS", 0),
     "linear value": ("milestones.linear_value", lambda _, sample: np.zeros(sample.shape[1])),
-    "summed actions": ("milestones._is_predictable", lambda _: True),
-    "no summed actions if moves are seen": ("milestones._is_predictable", lambda _: False),
+    "summed actions": ("milestones._is_deterministic", lambda _: True),
+    "no summed actions if moves are seen": ("milestones._is_deterministic", lambda _: False),
     "time limit": ("default.Deadline.find", lambda *_: None),
-    "clocks are ignored": ("values.Steps.always_rising", lambda _, p: np.zeros(p.shape[1], bool)),
-    "actions count alike": ("values.Steps._weights", lambda _, groups: np.ones(len(groups))),
+    "clocks are ignored": (
+        "values.StoredSteps.always_rising",
+        lambda _, p: np.zeros(p.shape[1], bool),
+    ),
+    "actions count alike": ("values.StoredSteps._weights", lambda _, groups: np.ones(len(groups))),
     "Bellman equation": ("values._MAX_SWEEPS", 0),
     "learned value weights": ("default._ROUNDS", 0),
-    "sharper levels": ("default._MOST_LEVELS", 0),
+    "sharper levels": ("default._MAX_LEVELS", 0),
     "finer states with more steps": ("default._COARSE_STEPS", np.inf),
 }
 
@@ -91,7 +94,7 @@ def _milestone_credit(seed: int) -> float:
 
 
 _VARIANTS = ("MDP-nk3-pl50-rnd", "POMDP-nk3-pl50", "POMDP-nk3-pl0-rnd")
-# Each column is the mean of some measures, over so many seeds.
+# Each column is the mean of some measures, over the given number of seeds.
 COLUMNS: dict[str, tuple[list[Callable[[int], float]], int]] = {
     "Key-chest, 8": ([partial(_rr_score, variant, 8, 0) for variant in _VARIANTS], 4),
     "Key-chest, 64": ([partial(_rr_score, variant, 64, 0) for variant in _VARIANTS], 2),

@@ -68,7 +68,7 @@ def make_model(column: str, preset: str, seed: int) -> Any:
     factor, preset = (LONG_FACTOR, "quick") if preset == "long" else (1, preset)
     options: Row = {"history": history, "preset": preset, "seed": seed}
     if family == "hopfield":
-        updates = factor * PRESETS[preset].protocol.updates
+        updates = factor * PRESETS[preset].training.updates
         return rg.HopfieldModel(mapping=last, updates=updates, **options)
     share = QUICK_LSTM_SHARE if preset == "quick" else 1
     updates = factor * 10_000 // share

@@ -47,7 +47,7 @@ def fitting() -> Row:
     episodes = sample_episodes(env, EPISODES, balanced=True)
     one_hot = np.eye(2, dtype=np.float32)
     encoded = [EncodedEpisode(e.observations, one_hot[e.actions], e.rewards) for e in episodes]
-    trainer = Trainer(encoded, "reset-max", "linear", PRESETS["paper"].protocol)
+    trainer = Trainer(encoded, "reset-max", "linear", PRESETS["paper"].training)
     features = torch.tensor(
         np.array([np.hstack([e.observations[:-1], e.actions]) for e in encoded])
     )

@@ -22,12 +22,14 @@ from rudder_gym.formula.summary import SummarisedModel
 
 CELLS = 16
 LOOK_AHEAD = 10
-_SIDE_LOSSES = 0.1
-# Updates, learning rate, episodes in an update.
+"""The second head predicts the first head's output this many steps later."""
+_AUXILIARY_WEIGHT = 0.1
+"""The weight of the two auxiliary losses, relative to the last step's error."""
 PRESETS = {"quick": (1000, 0.02, 16), "paper": (10_000, 1e-3, 4)}
+"""(Adam updates, learning rate, episodes in an update)."""
 
 
-class _Cells(torch.autograd.Function):
+class _CellRecurrence(torch.autograd.Function):
     """c_t = c_{t-1} + sigmoid(c_{t-1} R + b) z_t, for inputs z of shape (T, B, C).
 
     Both passes loop in numpy, which for so few cells is several times faster than autograd.
@@ -59,7 +61,7 @@ class _Cells(torch.autograd.Function):
 
 
 class RudderNetwork(nn.Module):
-    """Cells with no forget or output gate, and two heads: the return, and the first's future."""
+    """Cells with no forget or output gate, and heads for the return and the later prediction."""
 
     def __init__(self, history: str, width: int, signed: np.ndarray) -> None:
         super().__init__()
@@ -74,18 +76,22 @@ class RudderNetwork(nn.Module):
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         patterns, remembered = self.history(features, state[:, :-CELLS])
         inputs = self.cell_input(patterns).tanh().transpose(0, 1)
-        cells = _Cells.apply(inputs, state[:, -CELLS:], self.recurrent, self.gate_bias)
+        cells = _CellRecurrence.apply(inputs, state[:, -CELLS:], self.recurrent, self.gate_bias)
         return self.heads(cells).transpose(0, 1), torch.cat([remembered, cells[-1]], dim=1)
 
 
 def rudder_loss(outputs: Tensor, targets: Tensor, lengths: Tensor) -> Tensor:
-    """L_m + 0.1 (L_c + L_e) for `outputs` (B, T, 2), padded beyond `lengths` (B,)."""
+    """L_m + 0.1 (L_c + L_e) for `outputs` (B, T, 2), padded beyond `lengths` (B,).
+
+    L_m is the squared error of the return on the last step, L_c its mean over all steps, and L_e
+    the mean squared error of the look-ahead head.
+    """
     main, ahead = outputs.unbind(dim=2)
     steps, last = torch.arange(main.shape[1], device=main.device), lengths[:, None] - 1
     errors = (main - targets[:, None]).square()
     future = main.detach().gather(1, torch.minimum(steps + LOOK_AHEAD, last))
-    side = ((errors + (ahead - future).square()) * (steps <= last)).sum(dim=1) / lengths
-    return errors.gather(1, last).mean() + _SIDE_LOSSES * side.mean()
+    auxiliary = ((errors + (ahead - future).square()) * (steps <= last)).sum(dim=1) / lengths
+    return errors.gather(1, last).mean() + _AUXILIARY_WEIGHT * auxiliary.mean()
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,20 +99,20 @@ class _LSTMPredictor(Predictor):
     reads_next_observation = False
     frozen: FrozenNetwork
     mean: float
-    deviation: float
+    std: float
 
     def start(self) -> np.ndarray:
         return self.frozen.start()
 
     def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
         states, outputs = self.frozen.advance(states, steps.observations, steps.actions)
-        return states, self.mean + self.deviation * outputs[:, 0]
+        return states, self.mean + self.std * outputs[:, 0]
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        return self.mean + self.deviation * self.frozen.outputs(episode)[:, 0]
+        return self.mean + self.std * self.frozen.outputs(episode)[:, 0]
 
     def to_state(self) -> dict[str, Any]:
-        return {**self.frozen.to_state(), "scale": [self.mean, self.deviation]}
+        return {**self.frozen.to_state(), "scale": [self.mean, self.std]}
 
 
 @register("lstm")
@@ -152,7 +158,7 @@ class LSTMModel(SummarisedModel):
     def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         arrays = [episode_features(episode, deltas=True) for episode in episodes]
         features = [torch.from_numpy(array).to(self.device) for array in arrays]
-        returns, mean, deviation = standardised_returns(episodes)
+        returns, mean, std = standardised_returns(episodes)
         targets = torch.tensor(returns, dtype=torch.float32, device=self.device)
         lengths = torch.tensor([len(episode) for episode in episodes], device=self.device)
         network = RudderNetwork(self.history, arrays[0].shape[1], signed_columns(arrays))
@@ -167,7 +173,7 @@ class LSTMModel(SummarisedModel):
             nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
             optimizer.step()
         width = episodes[0].observations.shape[1]
-        return _LSTMPredictor(FrozenNetwork(network, width, deltas=True), mean, deviation)
+        return _LSTMPredictor(FrozenNetwork(network, width, deltas=True), mean, std)
 
     def load_predictor(self, state: dict[str, Any]) -> Predictor:
         return _LSTMPredictor(FrozenNetwork.from_state(state, RudderNetwork), *state["scale"])

@@ -21,11 +21,19 @@ from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.formula.summary import SummarisedModel
 from rudder_gym.models.additive.ridge import fit_ridge
 
-# Random waves over one feature, two features and all of them (None): how many of each.
-_WAVES = ((1, 48), (2, 96), (None, 112))
-_LEAST_DEVIATION = 0.1  # or a feature that seldom varies would get waves that fit only noise
-# RRD-style, after Ren et al. (2022).
-_HIDDEN, _SAMPLED_STEPS, _BATCH_EPISODES, _LEARNING_RATE = 256, 64, 4, 3e-4
+_FOURIER_FEATURES = ((1, 48), (2, 96), (None, 112))
+"""Groups of random Fourier features: (inputs that each reads, count). None means all inputs."""
+_MIN_STD = 0.1
+"""Frequencies are divided by max(std, this), or a near-constant input would fit only noise."""
+
+# The "mlp" network, after RRD (Ren et al. 2022).
+_HIDDEN = 256
+"""Units in each of the two hidden layers."""
+_BATCH_EPISODES = 4
+"""Episodes in an update."""
+_SAMPLED_STEPS = 64
+"""Steps drawn from each of them, whose mean output is regressed on return / length."""
+_LEARNING_RATE = 3e-4
 
 
 class SumPredictor(Predictor):
@@ -60,8 +68,8 @@ class FourierPredictor(SumPredictor):
     def basis(self, features: np.ndarray, dtype: type) -> np.ndarray:
         """(N, K) -> (N, 2 K + 256)."""
         features = features.astype(dtype, copy=False)
-        waves = np.cos(features @ self.frequencies + self.phases)
-        return np.concatenate([features, features * features, waves], axis=1)
+        cosines = np.cos(features @ self.frequencies + self.phases)
+        return np.concatenate([features, features * features, cosines], axis=1)
 
     def terms(self, features: np.ndarray) -> np.ndarray:
         return self.basis(features, np.float64) @ self.weights + self.constant
@@ -124,27 +132,29 @@ class AdditiveModel(SummarisedModel):
 def fit_fourier(episodes: Sequence[EncodedEpisode], seed: int) -> FourierPredictor:
     """Regress each episode's return on the sum of its steps' basis functions."""
     sample = np.concatenate([episode_features(e, False)[:: 1 + len(e) // 64] for e in episodes])
-    blank = _random_waves(sample.std(axis=0), np.random.default_rng(seed))
+    unfitted = _random_basis(sample.std(axis=0), np.random.default_rng(seed))
     sums = [
-        blank.basis(episode_features(episode, False), np.float32).sum(axis=0, dtype=np.float64)
+        unfitted.basis(episode_features(episode, False), np.float32).sum(axis=0, dtype=np.float64)
         for episode in progress(episodes, "fitting the additive model")
     ]
     returns = np.array([episode.total_reward for episode in episodes])
     sizes = [episodes[0].observations.shape[1], episodes[0].actions.shape[1]] * 2
-    groups = np.repeat(np.arange(4 + len(_WAVES)), [*sizes, *(count for _, count in _WAVES)])
+    groups = np.repeat(
+        np.arange(4 + len(_FOURIER_FEATURES)), [*sizes, *(count for _, count in _FOURIER_FEATURES)]
+    )
     lengths = np.array([len(episode) for episode in episodes], dtype=np.float64)
     scale = np.abs(returns).max()
     weights, constant = fit_ridge(np.array(sums), returns / scale, groups, lengths)
-    return replace(blank, weights=weights * scale, constant=constant * scale)
+    return replace(unfitted, weights=weights * scale, constant=constant * scale)
 
 
-def _random_waves(deviations: np.ndarray, rng: np.random.Generator) -> FourierPredictor:
-    width, blocks = len(deviations), []
-    for involved, count in _WAVES:
+def _random_basis(stds: np.ndarray, rng: np.random.Generator) -> FourierPredictor:
+    width, blocks = len(stds), []
+    for involved, count in _FOURIER_FEATURES:
         involved = min(involved or width, width)
         used = rng.random((width, count)).argsort(axis=0) < involved
         blocks.append(used * rng.normal(size=used.shape) / np.sqrt(involved))
-    frequencies = np.hstack(blocks) / np.maximum(deviations, _LEAST_DEVIATION)[:, None]
+    frequencies = np.hstack(blocks) / np.maximum(stds, _MIN_STD)[:, None]
     phases = rng.uniform(0, 2 * np.pi, frequencies.shape[1])
     return FourierPredictor(frequencies.astype(np.float32), phases.astype(np.float32), np.zeros(0))
 
@@ -154,8 +164,8 @@ def _fit_mlp(episodes: Sequence[EncodedEpisode], updates: int, device: str) -> M
     lengths = torch.tensor([len(episode) for episode in episodes])
     starts = lengths.cumsum(0) - lengths
     rates = np.array([episode.total_reward / len(episode) for episode in episodes])
-    mean, deviation = rates.mean(), rates.std()
-    targets = torch.tensor((rates - mean) / (deviation or 1.0), dtype=torch.float32)
+    mean, std = rates.mean(), rates.std()
+    targets = torch.tensor((rates - mean) / (std or 1.0), dtype=torch.float32)
     layers = [
         nn.Linear(features.shape[1], _HIDDEN),
         nn.Linear(_HIDDEN, _HIDDEN),
@@ -171,5 +181,5 @@ def _fit_mlp(episodes: Sequence[EncodedEpisode], updates: int, device: str) -> M
         (means - targets[batch].to(device)).square().mean().backward()
         optimizer.step()
     arrays = [[p.detach().cpu().double().numpy().T for p in layer.parameters()] for layer in layers]
-    arrays[-1] = [arrays[-1][0] * deviation, arrays[-1][1] * deviation + mean]
+    arrays[-1] = [arrays[-1][0] * std, arrays[-1][1] * std + mean]
     return MLPPredictor(arrays)

@@ -1,4 +1,4 @@
-"""The default Hopfield fit: one memory for the worth of a state, and one for that of an action."""
+"""The default Hopfield fit: one memory for state values, and one for action advantages."""
 
 from __future__ import annotations
 
@@ -15,19 +15,34 @@ from rudder_gym.encoding.encoded import EncodedEpisode, StepBatch
 from rudder_gym.models.hopfield.deadline import Deadline
 from rudder_gym.models.hopfield.memory import Memory, equal_rows
 from rudder_gym.models.hopfield.metric import Metric
-from rudder_gym.models.hopfield.milestones import IGNORED, MilestoneHistory
+from rudder_gym.models.hopfield.milestones import IGNORED_WEIGHT, MilestoneHistory
 from rudder_gym.models.hopfield.search import explain_returns
-from rudder_gym.models.hopfield.values import Steps
+from rudder_gym.models.hopfield.values import StoredSteps
 
-MEMORY = 512
+MAX_PATTERNS = 512
+"""Each memory keeps at most this many patterns, which bounds the cost of a step."""
 _ROUNDS = 3
-_VALUE_UPDATES, _ADVANTAGE_UPDATES = 20, 40
-_COARSE_STEPS = 2000  # up to this many steps, states are not told apart more finely
-_ACTION_WEIGHT, _CLOCK_WEIGHT = 2.0, 0.35
-_MOST_LEVELS, _SAMPLED_LEVELS = 32, 50_000
-# In weighted units, where the kernel is exp(-distance^2):
-_SAME_PATTERN = 0.25  # stored patterns are rounded to this, so that near-equal ones merge
-_NEGLIGIBLE = 0.2  # a feature that spans less is dropped
+"""How often to alternate between estimating values and learning feature weights."""
+_VALUE_UPDATES = 20
+"""Adam updates of the value memory's weights, in each round."""
+_ADVANTAGE_UPDATES = 40
+"""Adam updates of the advantage memory's weights."""
+_COARSE_STEPS = 2000
+"""With N steps, the grid of states is (N / 2000) ** 0.25 times finer, clipped to [1, 2]."""
+_MAX_LEVELS = 32
+"""A feature with at most this many distinct values is treated as discrete."""
+_MAX_LEVEL_SAMPLE = 50_000
+"""Count a feature's distinct values on at most this many steps."""
+
+# A key is a pattern times its weights, and the kernel between keys is exp(-distance^2).
+_ACTION_WEIGHT = 2.0
+"""The initial weight of the action's columns in the advantage memory."""
+_CLOCK_WEIGHT = 0.35
+"""The initial weight there of a clock, which is a feature that rises on every step."""
+_KEY_RESOLUTION = 0.25
+"""Stored keys are rounded to multiples of this, so that near-equal ones merge."""
+_MIN_SPAN = 0.2
+"""A column of the keys is dropped if its range is smaller, since it hardly affects retrieval."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +59,18 @@ class Head:
         patterns: np.ndarray,
         weights: np.ndarray,
         values: np.ndarray,
-        steps: Steps,
+        steps: StoredSteps,
         limit: int | None,
     ) -> Head:
         """Store `values` (N,) under `patterns` (N, P)."""
         spans = weights * np.ptp(patterns, axis=0)
-        columns = np.flatnonzero(spans >= min(_NEGLIGIBLE, spans.max()))
-        keys = _rounded(patterns[:, columns], weights[columns] / _SAME_PATTERN)
-        keys *= _SAME_PATTERN
+        columns = np.flatnonzero(spans >= min(_MIN_SPAN, spans.max()))
+        keys = _rounded(patterns[:, columns], weights[columns] / _KEY_RESOLUTION)
+        keys *= _KEY_RESOLUTION
         return cls(columns, weights[columns], Memory.build(keys, values, steps.lengths, limit))
 
     def queries(self, patterns: np.ndarray) -> np.ndarray:
-        """The state patterns (B, P) as the memory sees them."""
+        """Select and weight the columns of `patterns` (B, P), as for the stored keys."""
         return patterns[:, self.columns] * self.weights
 
     def __call__(self, patterns: np.ndarray) -> np.ndarray:
@@ -82,7 +97,9 @@ class MilestonePredictor(Predictor):
         end = 2 + actions.shape[1] + observations.shape[1]
         taken, paid, history = states[:, 0], states[:, 1], states[:, end:].copy()
         arrived = np.concatenate([observations, states[:, 2:end]], axis=1)
-        predictions = paid + self._to_come(self.history.advance(history, arrived), actions, taken)
+        predictions = paid + self._reward_to_go(
+            self.history.advance(history, arrived), actions, taken
+        )
         after = [taken[:, None] + 1, (paid + rewards)[:, None], actions, observations, history]
         return np.concatenate(after, axis=1), predictions
 
@@ -94,7 +111,7 @@ class MilestonePredictor(Predictor):
         cuts = np.cumsum([len(episode) for episode in episodes])[:-1]
         return [
             np.append(0.0, np.cumsum(episode.rewards[:-1]))
-            + self._to_come(own, episode.actions, np.arange(len(episode)))
+            + self._reward_to_go(own, episode.actions, np.arange(len(episode)))
             for episode, own in zip(episodes, np.split(patterns, cuts), strict=True)
         ]
 
@@ -119,38 +136,40 @@ class MilestonePredictor(Predictor):
         history = MilestoneHistory(**state["history"])
         return cls(history, value, advantage, deadline)
 
-    def _to_come(self, patterns: np.ndarray, actions: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    def _reward_to_go(
+        self, patterns: np.ndarray, actions: np.ndarray, taken: np.ndarray
+    ) -> np.ndarray:
         values = self.value(patterns) + self.advantage(np.concatenate([patterns, actions], axis=1))
         return self.deadline.apply(values, patterns, taken) if self.deadline else values
 
 
 def fit_default(
-    episodes: Sequence[EncodedEpisode], device: str, limit: int | None = MEMORY
+    episodes: Sequence[EncodedEpisode], device: str, limit: int | None = MAX_PATTERNS
 ) -> MilestonePredictor:
     """Fit on `episodes`, keeping at most `limit` patterns in each memory."""
     found = explain_returns(episodes)
-    history, weights, is_found = MilestoneHistory.build(found, episodes)
+    history, weights, is_statistic = MilestoneHistory.build(found, episodes)
     patterns, finals = history.patterns(episodes, np.float32)
-    deadline = None if found.is_partial else Deadline.find(episodes, finals, is_found)
-    steps = Steps(episodes, deadline.secured(patterns) if deadline else None)
-    # A clock makes every visit to a state look new, so episodes could not share what they found.
+    deadline = None if found.is_partial else Deadline.find(episodes, finals, is_statistic)
+    steps = StoredSteps(episodes, deadline.timeout_rewards(patterns) if deadline else None)
+    # A clock makes every visit to a state look new, so values could not be pooled across episodes.
     is_clock = steps.always_rising(patterns) & (not found.is_partial)
     width = episodes[0].observations.shape[1]
-    weights[:width] *= _level_sharpness(patterns[:, :width])
-    weights[is_clock] = IGNORED
+    weights[:width] *= _level_scales(patterns[:, :width])
+    weights[is_clock] = IGNORED_WEIGHT
     metric = Metric(weights, device)
 
-    # More steps can tell finer states apart than the sample that the weights are learned on.
-    fineness = float(np.clip((len(patterns) / _COARSE_STEPS) ** 0.25, 1, 2))
+    # More steps support a finer grid of states than the sample that the weights are learned on.
+    resolution = float(np.clip((len(patterns) / _COARSE_STEPS) ** 0.25, 1, 2))
 
     def states() -> np.ndarray:
-        return equal_rows(_rounded(patterns, weights * fineness))[1]
+        return equal_rows(_rounded(patterns, weights * resolution))[1]
 
-    # Weights are learned by predicting each episode from the others, which a lone outcome is not.
+    # Weights are learned by predicting each episode from the others, which fails for one outlier.
     returns = np.array([episode.total_reward for episode in episodes])
-    is_lone = np.count_nonzero(returns != np.median(returns)) == 1
-    # Values tell which features matter, and those tell which steps are the same state.
-    for _ in progress(range(0 if is_lone else _ROUNDS), "fitting Hopfield-RUDDER"):
+    has_one_outlier = np.count_nonzero(returns != np.median(returns)) == 1
+    # Values determine the feature weights, and the weights determine which steps share a state.
+    for _ in progress(range(0 if has_one_outlier else _ROUNDS), "fitting Hopfield-RUDDER"):
         weights = metric.train(patterns, steps.values(states()), steps.episodes, _VALUE_UPDATES)
     groups = states()
     values = steps.values(groups)
@@ -158,23 +177,28 @@ def fit_default(
 
     advantages, actions = steps.advantages(values, groups), [e.actions for e in episodes]
     patterns = np.concatenate([patterns, np.concatenate(actions)], axis=1)
-    spread = max(1.0, patterns[:, len(weights) :].var(axis=0).sum())
+    action_variance = max(1.0, patterns[:, len(weights) :].var(axis=0).sum())
     weights[is_clock] = _CLOCK_WEIGHT  # the right action may still depend on the time
-    weights = np.append(weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(spread)))
-    # The root keeps the few large advantages from deciding alone what counts as similar.
+    weights = np.append(
+        weights, np.full(actions[0].shape[1], _ACTION_WEIGHT / np.sqrt(action_variance))
+    )
+    # The square root keeps the few large advantages from dominating the learned metric.
     targets = np.sign(advantages) * np.sqrt(np.abs(advantages))
-    if not is_lone:
+    if not has_one_outlier:
         metric = Metric(weights, device)
         weights = metric.train(patterns, targets, steps.episodes, _ADVANTAGE_UPDATES)
     advantage = Head.build(patterns, weights, advantages, steps, limit)
     return MilestonePredictor(history, value, advantage, deadline)
 
 
-def _level_sharpness(features: np.ndarray) -> np.ndarray:
-    """For each feature with few levels, the factor that puts them as far apart as a bit's two."""
-    sample, factors = features[:: 1 + len(features) // _SAMPLED_LEVELS], np.ones(features.shape[1])
+def _level_scales(features: np.ndarray) -> np.ndarray:
+    """For each discrete feature, the factor (at least 1) that makes its median gap 1."""
+    sample, factors = (
+        features[:: 1 + len(features) // _MAX_LEVEL_SAMPLE],
+        np.ones(features.shape[1]),
+    )
     for column in np.flatnonzero(((sample != 0) & (sample != 1)).any(axis=0)):
-        if 2 < len(levels := np.unique(sample[:, column])) <= _MOST_LEVELS:
+        if 2 < len(levels := np.unique(sample[:, column])) <= _MAX_LEVELS:
             factors[column] = max(1.0, 1 / np.median(np.diff(levels)))
     return factors
 

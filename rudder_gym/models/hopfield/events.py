@@ -1,4 +1,4 @@
-"""Yes-or-no things that happen in a step, found in any encoded observations and actions."""
+"""Binary events of a step, found in any encoded observations and actions."""
 
 from __future__ import annotations
 
@@ -11,12 +11,25 @@ from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.models.hopfield.memory import equal_rows
 
 MAX_EVENTS = 20
+"""Milestones are built from this many events. The search is cubic in their number."""
 _MAX_CANDIDATES = 1024
+"""Those events are chosen from at most this many."""
 _MAX_BIT_PATTERNS = 256
-_COMMONEST, _RARE = 0.6, 0.1  # shares of steps: commoner is no event, and rarer is no likelier
-# Prior weights, beside that of a bit which is on. The more an event has to name, the less it gets.
-_CHANGE_PRIOR, _PAIR_PRIOR, _PATTERN_PRIOR = 0.5, 0.05, 0.01
-_ALWAYS = 100.0  # more than any capped promise
+"""Joint settings of all bits are events only if at most this many were observed."""
+_MAX_FREQUENCY = 0.6
+"""What happens on this share of steps or more is not an event."""
+_FREQUENCY_OFFSET = 0.1
+"""The prior is proportional to 1 / (frequency + 0.1)^2, so it levels off for rare events."""
+_TOP_EVENT_BONUS = 100.0
+"""Nats added to the best-correlated event's score. It exceeds any other score."""
+
+# Prior weights, relative to a bit that is on. A longer description gets a lower weight.
+_CHANGE_PRIOR = 0.5
+"""A bit that is off, or a level that rises or falls."""
+_PAIR_PRIOR = 0.05
+"""An action taken while a bit is on."""
+_PATTERN_PRIOR = 0.01
+"""A joint setting of all bits."""
 
 
 def arrivals(episode: EncodedEpisode) -> np.ndarray:
@@ -58,16 +71,20 @@ def propose_events(
     counts = np.array([events(arrivals(episode)).sum(axis=0) for episode in episodes])
     frequency = counts.sum(axis=0) / sum(len(episode) + 1 for episode in episodes)
     # What happens all the time is seldom what a task is about.
-    prior = prior * ((frequency > 0) & (frequency < _COMMONEST)) / (frequency + _RARE) ** 2
-    relevance = np.maximum(*(explained_share(c, target) for c in (counts, counts > 0)))
-    # The evidence is capped, so that the many echoes of one cause leave room for another.
-    promise = np.log(prior + 1e-300) + np.minimum(len(target) * relevance / 2, 3 + relevance)
-    promise[np.argmax(relevance * (prior > 0))] += _ALWAYS  # keep the most relevant event
-    chosen = np.argsort(-promise, kind="stable")[: min(MAX_EVENTS, np.count_nonzero(prior))]
+    prior = (
+        prior
+        * ((frequency > 0) & (frequency < _MAX_FREQUENCY))
+        / (frequency + _FREQUENCY_OFFSET) ** 2
+    )
+    relevance = np.maximum(*(squared_correlations(c, target) for c in (counts, counts > 0)))
+    # The log-likelihood is capped, so that many correlates of one cause leave room for another.
+    scores = np.log(prior + 1e-300) + np.minimum(len(target) * relevance / 2, 3 + relevance)
+    scores[np.argmax(relevance * (prior > 0))] += _TOP_EVENT_BONUS  # keep the most relevant event
+    chosen = np.argsort(-scores, kind="stable")[: min(MAX_EVENTS, np.count_nonzero(prior))]
     return events[chosen], prior[chosen] / max(prior.sum(), 1e-300)
 
 
-def explained_share(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+def squared_correlations(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The squared correlation of each column (N, K) with `target` (N,); 0 for a constant one."""
     centred, target = columns - columns.mean(axis=0), target - target.mean()
     return (target @ centred) ** 2 / ((centred**2).sum(axis=0) * (target @ target) + 1e-30)

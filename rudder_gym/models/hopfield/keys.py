@@ -12,10 +12,16 @@ from rudder_gym.encoding.history import History
 
 MAPPINGS = ("none", "weights", "linear", "mlp")
 
-_LINEAR_SIZE, _MLP_SIZE = 16, 128
-_BETA, _MLP_BETA = 8.0, 1.0  # divided by the root of the normalised vector's length
-_FAINTEST = 1e-4
-"""Whitening stops short of directions that have less than this share of the largest variance."""
+_LINEAR_SIZE = 16
+"""Outputs of the linear mapping."""
+_MLP_SIZE = 128
+"""Units in each layer of the MLP."""
+_BETA = 8.0
+"""The inverse temperature is this / sqrt(d), for layer-normalised vectors of length d."""
+_MLP_BETA = 1.0
+"""The same for the MLP mapping."""
+_WHITENING_RIDGE = 1e-4
+"""This share of the largest variance is added to each, so that whitening does not amplify noise."""
 
 
 class KeyNetwork(nn.Module):
@@ -71,10 +77,10 @@ class KeyNetwork(nn.Module):
 
     @torch.no_grad()
     def whiten(self, patterns: Tensor, observed: int) -> None:
-        """Start the MLP on the observation alone, with every direction of it alike.
+        """Initialise the MLP to read only the observation, whitened.
 
-        Buttons vary far more than an inventory does, above all one that is encoded. They, the
-        changes and the history start with no weight, and training gives them what they earn.
+        Buttons vary far more than an inventory does, above all an encoded one. So the weights of
+        the actions, the observation's changes and the history start at 0.
 
         Args:
             patterns: (N, P) a sample.
@@ -105,11 +111,11 @@ class KeyNetwork(nn.Module):
 
 
 def _whitening(sample: Tensor) -> Tensor:
-    """(128, D) whitens `sample`, and turns it at random into outputs of variance 1."""
+    """(128, D) whitens `sample`, and rotates it at random into outputs of variance 1."""
     centred = (sample - sample.mean(dim=0)).double().cpu()
-    _, deviations, directions = torch.svd_lowrank(centred, min(2 * _MLP_SIZE, *centred.shape))
-    variances = deviations[:_MLP_SIZE] ** 2 / len(sample)
-    damped = variances + _FAINTEST * variances[0] + 1e-30
+    _, singular, directions = torch.svd_lowrank(centred, min(2 * _MLP_SIZE, *centred.shape))
+    variances = singular[:_MLP_SIZE] ** 2 / len(sample)
+    damped = variances + _WHITENING_RIDGE * variances[0] + 1e-30
     rotation = nn.init.orthogonal_(torch.empty(_MLP_SIZE, len(damped), dtype=torch.float64))
     weights = rotation / damped.sqrt() @ directions[:, :_MLP_SIZE].T
     return (weights * (_MLP_SIZE / (variances / damped).sum().clamp_min(1)).sqrt()).to(sample)

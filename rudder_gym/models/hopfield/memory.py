@@ -12,10 +12,14 @@ import numpy as np
 
 from rudder_gym.core.capabilities import Source
 
-_BLOCK_PAIRS = 2**16  # query-key pairs at a time: their logits fit the processor's cache
+_BLOCK_PAIRS = 2**16
+"""Query-key pairs at a time, so that their logits fit the processor's cache."""
 _MIN_BLOCK_QUERIES = 16
-_LOWEST_LOGIT = -60.0  # a weight below e^-60 changes no sum, and underflow in exp is slow
-_DIRECTION_SAMPLE = 256
+"""Take at least this many queries at a time, however large the memory."""
+_LOWEST_LOGIT = -60.0
+"""A weight below e^-60 changes no sum, and underflow in exp is slow."""
+_MAX_AXIS_SAMPLE = 256
+"""Estimate a cluster's principal axis from at most this many of its members."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +159,7 @@ class _Cluster(NamedTuple):
 def _split_into_clusters(
     keys: np.ndarray, rows: np.ndarray, counts: np.ndarray, limit: int
 ) -> list[_Cluster]:
-    """Cluster `keys[rows]` by halving the cluster with most spread, until there are `limit`.
+    """Cluster `keys[rows]` into `limit` by bisecting the cluster with the largest sum of squares.
 
     A rare pattern far from the rest, which is what a decisive step often looks like, ends in a
     cluster of its own. A random sample of the steps would lose it.
@@ -178,7 +182,7 @@ def _split_into_clusters(
         points = keys.take(rows[widest.members], axis=0)
         offsets = points - widest.centre
         # From the farthest member, one power iteration towards the principal axis.
-        sample = offsets[:: 1 + len(offsets) // _DIRECTION_SAMPLE]
+        sample = offsets[:: 1 + len(offsets) // _MAX_AXIS_SAMPLE]
         is_far = offsets.dot(sample.dot(offsets[widest.farthest]).dot(sample)) > 0
         if 0 < np.count_nonzero(is_far) < len(is_far):
             for side in (is_far, ~is_far):

@@ -6,11 +6,22 @@ from torch import Tensor
 
 from rudder_gym.models.hopfield.retrieval import LOG2_E, LOWEST_EXPONENT, MASKED
 
-_QUERIES, _STORED = 128, 512
-_LEARNING_RATE, _MOMENTUM, _SQUARES_DECAY = 0.15, 0.8, 0.95  # Adam's, for a few dozen updates
-_LARGEST_WEIGHT = 3.5
-_SPARSITY = 0.002  # how strongly weights are pulled to 0
-_LEAST_ERROR = 1e-3  # added under the logarithm, so that an exact fit has a finite gradient
+_QUERIES = 128
+"""Query patterns in an update."""
+_STORED = 512
+"""Stored patterns in an update."""
+_LEARNING_RATE = 0.15
+"""Adam's, on the log weights. It is high because there are only a few dozen updates."""
+_MOMENTUM = 0.8
+"""Adam's beta 1."""
+_SQUARES_DECAY = 0.95
+"""Adam's beta 2."""
+_MAX_WEIGHT = 3.5
+"""No weight grows beyond this, or beyond its initial value if that is larger."""
+_SPARSITY = 0.002
+"""The coefficient of the penalty log(1 + weight), which pulls weights to 0."""
+_ERROR_FLOOR = 1e-3
+"""Added to the MSE under the logarithm, so that an exact fit has a finite gradient."""
 
 
 class Metric:
@@ -25,7 +36,7 @@ class Metric:
 
     def __init__(self, weights: np.ndarray, device: str) -> None:
         self._device, self._logs = device, np.log(weights)
-        self._ceiling = np.maximum(self._logs, np.log(_LARGEST_WEIGHT))
+        self._max_logs = np.maximum(self._logs, np.log(_MAX_WEIGHT))
         self._mean, self._square = np.zeros((2, len(weights)))
         self._updates = 0
 
@@ -42,7 +53,7 @@ class Metric:
             gradient = log_error_gradient(*(torch.from_numpy(a).to(self._device) for a in batch))
             self._descend(gradient.cpu().numpy() + _SPARSITY * weights / (1 + weights))
             visited.append(self._logs)
-        # The mean of the last steps is steadier than the last one.
+        # Average the last third of the iterates, which is less noisy than the last one.
         return np.exp(np.mean(visited[-updates // 3 :], axis=0))
 
     def _descend(self, gradient: np.ndarray) -> None:
@@ -51,25 +62,25 @@ class Metric:
         self._square += (1 - _SQUARES_DECAY) * (gradient**2 - self._square)
         mean = self._mean / (1 - _MOMENTUM**self._updates)
         size = np.sqrt(self._square / (1 - _SQUARES_DECAY**self._updates)) + 1e-8
-        self._logs = np.minimum(self._logs - _LEARNING_RATE * mean / size, self._ceiling)
+        self._logs = np.minimum(self._logs - _LEARNING_RATE * mean / size, self._max_logs)
 
 
 def log_error_gradient(keys: Tensor, targets: Tensor, episodes: Tensor) -> Tensor:
-    """(P,) the gradient of the retrieval's log error, by the log of each feature's scale.
+    """(P,) the gradient of the retrieval's log MSE with respect to each feature's log weight.
 
-    The first 128 of `keys` (N, P) retrieve their `targets` from the rest, but for their episode's.
+    The first 128 of `keys` (N, P) retrieve their `targets` from the rest, of other episodes only.
     """
     keys = keys - keys[_QUERIES:].mean(dim=0)  # small numbers lose less to rounding
     queries, stored, values = keys[:_QUERIES], keys[_QUERIES:], targets[_QUERIES:]
     squares = stored.square()
-    shares = torch.addmm(squares.sum(dim=1), queries, stored.T, beta=-LOG2_E, alpha=2 * LOG2_E)
-    shares.masked_fill_(episodes[:_QUERIES, None] == episodes[_QUERIES:], MASKED)
-    nearest = shares.amax(dim=1, keepdim=True)
-    sums = shares.sub_(nearest).clamp_min_(LOWEST_EXPONENT).exp2_().sum(dim=1)
-    found = shares @ values / sums
+    attention = torch.addmm(squares.sum(dim=1), queries, stored.T, beta=-LOG2_E, alpha=2 * LOG2_E)
+    attention.masked_fill_(episodes[:_QUERIES, None] == episodes[_QUERIES:], MASKED)
+    nearest = attention.amax(dim=1, keepdim=True)
+    sums = attention.sub_(nearest).clamp_min_(LOWEST_EXPONENT).exp2_().sum(dim=1)
+    found = attention @ values / sums
     misses = found - targets[:_QUERIES]
     scale = misses / sums * (nearest[:, 0] > MASKED)  # with no other episode, no key matters
-    # By each logit, but for `scale`. Rows sum to 0, so the queries' own squares drop out.
-    slopes = shares.mul_(values - found[:, None])
-    spread = scale @ slopes @ squares - 2 * scale @ (queries * (slopes @ stored))
-    return -4 * spread / (misses @ misses + _QUERIES * _LEAST_ERROR)
+    # Up to the factor `scale`. Rows sum to 0, so the queries' own squares drop out.
+    logit_grad = attention.mul_(values - found[:, None])
+    gradient = scale @ logit_grad @ squares - 2 * scale @ (queries * (logit_grad @ stored))
+    return -4 * gradient / (misses @ misses + _QUERIES * _ERROR_FLOOR)

@@ -16,13 +16,20 @@ from rudder_gym.models.hopfield.memory import equal_rows
 from rudder_gym.models.hopfield.search import NEVER, Explanation
 from rudder_gym.models.hopfield.values import linear_value
 
-# The weights that training starts from: a found statistic, what leads up to one, and anything else.
-_FOUND, _LEAD_UP, _OTHER = 3.0, 1.5, 0.7
-IGNORED = 1e-6
+_STATISTIC_WEIGHT = 3.0
+"""The initial weight of a statistic that the search found."""
+_PRECURSOR_WEIGHT = 1.5
+"""The initial weight of what leads up to a milestone: its count and its latest events."""
+_OTHER_WEIGHT = 0.7
+"""The initial weight of any other feature."""
+IGNORED_WEIGHT = 1e-6
+"""Switches a feature off. It is not 0, since weights are learned as logarithms."""
+_MAX_TOTAL_VARIANCE = 4.0
+"""If the observation's total variance V is larger, its initial weights shrink by sqrt(4 / V)."""
+_SUM_STD = 0.25
+"""A sum is scaled to this standard deviation, so that it spans about 1 as other features do."""
 _SAMPLED_STEPS = 256
-_SUM_DEVIATION = 0.25  # so that a running sum spans about 1, as the other features do
-_PLAIN_VARIANCE = 4.0
-"""Observations that vary more than this in total start with less weight."""
+"""Test for determinism on this many steps from the start of each episode."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +46,8 @@ class MilestoneHistory:
         milestones: (4, M) their triggers, resets, counted events and needed counts.
         peaks: P.
         action_centre: (A,) what is taken off an action before it is summed.
-        readout: (D, 1) a linear estimate of the observation's value, if statistics leave much of
-            the return open, and otherwise (D, 0).
+        readout: (D, 1) a linear estimate of the observation's value, if the statistics leave over
+            5% of the variance unexplained, and otherwise (D, 0).
     """
 
     projection: np.ndarray
@@ -54,7 +61,7 @@ class MilestoneHistory:
     def build(
         cls, found: Explanation, episodes: Sequence[EncodedEpisode]
     ) -> tuple[MilestoneHistory, np.ndarray, np.ndarray]:
-        """The history for `found`, each feature's first weight, and whether it is a statistic."""
+        """The history for `found`, each feature's initial weight, and whether it is a statistic."""
         observations = np.concatenate([e.observations[:: 1 + len(e) // 256] for e in episodes])
         actions = np.concatenate([e.actions[:: 1 + len(e) // 256] for e in episodes])
         width, unit = observations.shape[1], np.zeros(len(found.events.weights))
@@ -69,33 +76,50 @@ class MilestoneHistory:
         peaks = [s for s in found.summaries if s.kind in ("highest", "lowest")]
         sums = [s.column for s in found.summaries if s.kind == "sum"]
         totals = np.array([np.append(e.observations.sum(0), e.actions.sum(0)) for e in episodes])
-        inputs = [column(s.column, 1 if s.kind == "highest" else -1) for s in peaks + found.spare]
-        inputs += [column(i, _SUM_DEVIATION / totals[:, i].std()) for i in sums]
+        inputs = [
+            column(s.column, 1 if s.kind == "highest" else -1) for s in peaks + found.extra_peaks
+        ]
+        inputs += [column(i, _SUM_STD / totals[:, i].std()) for i in sums]
         one_hot = actions.shape[1] > 1 and (actions.sum(axis=1) == 1).all()
         history = cls(
             np.column_stack([events.weights.astype(np.float64), *inputs]),
             events.thresholds.astype(np.float64),
             table,
-            len(peaks) + len(found.spare),
+            len(peaks) + len(found.extra_peaks),
             np.full(actions.shape[1], 1 / actions.shape[1]) if one_hot else actions.mean(axis=0),
             linear_value(episodes, observations)[:, None]
             if found.is_partial
             else np.zeros((width, 0)),
         )
 
-        plain = np.full(
-            width, _OTHER / np.sqrt(max(1, observations.var(0).sum() / _PLAIN_VARIANCE))
+        observation_weights = np.full(
+            width, _OTHER_WEIGHT / np.sqrt(max(1, observations.var(0).sum() / _MAX_TOTAL_VARIANCE))
         )
-        plain[[s.column for s in found.summaries if s.kind == "last" and s.column < width]] = _FOUND
+        observation_weights[
+            [s.column for s in found.summaries if s.kind == "last" and s.column < width]
+        ] = _STATISTIC_WEIGHT
         count, moves = len(found.milestones), actions.shape[1] if found.milestones else 0
-        # Summed actions would only make equal states look different, if observations show them.
-        reckoning = IGNORED if moves and _is_predictable(episodes) else _LEAD_UP * 2 / max(2, moves)
-        weights = np.repeat(
-            [_FOUND, _LEAD_UP, reckoning, _FOUND, _OTHER / 2, _FOUND],
-            [count, 2 * count + len(used), moves, len(peaks), len(found.spare), len(sums)],
+        # If observations show the state, summed actions only make equal states look different.
+        action_sum_weight = (
+            IGNORED_WEIGHT
+            if moves and _is_deterministic(episodes)
+            else _PRECURSOR_WEIGHT * 2 / max(2, moves)
         )
-        weights = np.concatenate([plain, [_FOUND] if found.is_partial else [], weights])
-        return history, weights, weights == _FOUND
+        weights = np.repeat(
+            [
+                _STATISTIC_WEIGHT,
+                _PRECURSOR_WEIGHT,
+                action_sum_weight,
+                _STATISTIC_WEIGHT,
+                _OTHER_WEIGHT / 2,
+                _STATISTIC_WEIGHT,
+            ],
+            [count, 2 * count + len(used), moves, len(peaks), len(found.extra_peaks), len(sums)],
+        )
+        weights = np.concatenate(
+            [observation_weights, [_STATISTIC_WEIGHT] if found.is_partial else [], weights]
+        )
+        return history, weights, weights == _STATISTIC_WEIGHT
 
     def start(self) -> np.ndarray:
         """The state before the first observation, shape (S,)."""
@@ -107,10 +131,10 @@ class MilestoneHistory:
         """Update `states` (B, S) in place with `arrivals` (B, 2 D + A), and return the patterns."""
         width = (arrived.shape[1] - len(self.action_centre)) // 2
         if not states.shape[1]:
-            return self._seen(arrived[:, :width])
+            return self._with_readout(arrived[:, :width])
         reached, counts, latest, moved, peaks, sums = (states[:, part] for part in self._parts)
         inputs = arrived @ self.projection
-        pattern = [self._seen(arrived[:, :width])]
+        pattern = [self._with_readout(arrived[:, :width])]
         if events := len(self.thresholds):
             trigger, reset, counted, needed = self.milestones
             happened = inputs[:, :events] > self.thresholds
@@ -143,7 +167,7 @@ class MilestoneHistory:
         lengths = np.array([len(episode) for episode in episodes])
         observations = np.concatenate([episode.observations for episode in episodes])
         if not self._parts[-1].stop:
-            patterns: np.ndarray = self._seen(observations).astype(dtype, copy=False)
+            patterns: np.ndarray = self._with_readout(observations).astype(dtype, copy=False)
         else:
             actions = np.concatenate([after_zeros(e.actions) for e in episodes])
             patterns = self._run(observations, actions, lengths + 1, dtype)
@@ -154,7 +178,7 @@ class MilestoneHistory:
         """The constructor's arguments."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def _seen(self, observations: np.ndarray) -> np.ndarray:
+    def _with_readout(self, observations: np.ndarray) -> np.ndarray:
         if not self.readout.size:
             return observations
         return np.concatenate([observations, observations @ self.readout], axis=1)
@@ -187,8 +211,8 @@ class MilestoneHistory:
         return [slice(*edges) for edges in pairwise(np.cumsum(sizes).tolist())]
 
 
-def _is_predictable(episodes: Sequence[EncodedEpisode]) -> bool:
-    """Whether an observation and an action, seen many times, always led to the same observation."""
+def _is_deterministic(episodes: Sequence[EncodedEpisode]) -> bool:
+    """Whether (observation, action) pairs fix the next observation, with a mean count over 2."""
     moves = np.concatenate([arrivals(episode)[1:_SAMPLED_STEPS] for episode in episodes])
-    causes = len(equal_rows(moves[:, episodes[0].observations.shape[1] :])[0])
-    return causes == len(equal_rows(moves)[0]) and causes < len(moves) / 2
+    pairs = len(equal_rows(moves[:, episodes[0].observations.shape[1] :])[0])
+    return pairs == len(equal_rows(moves)[0]) and pairs < len(moves) / 2

@@ -14,28 +14,30 @@ from rudder_gym.encoding.encoded import EncodedEpisode, Encoders
 from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.encoding.history import HISTORIES
 from rudder_gym.formula.summary import SummarisedModel
-from rudder_gym.models.hopfield.default import MEMORY, MilestonePredictor, fit_default
+from rudder_gym.models.hopfield.default import MAX_PATTERNS, MilestonePredictor, fit_default
 from rudder_gym.models.hopfield.keys import MAPPINGS
-from rudder_gym.models.hopfield.paper import PaperPredictor, Protocol, Trainer
+from rudder_gym.models.hopfield.paper import PaperPredictor, Trainer, TrainingConfig
 
 MILESTONES = "milestones"
 
 
 class Preset(NamedTuple):
-    """A way of training the paper's histories, with its usual mapping and memory size."""
+    """How the paper's method is trained, its default mapping, and the most patterns it stores."""
 
-    protocol: Protocol
+    training: TrainingConfig
     mapping: str
     memory: int | None
 
 
 PRESETS = {
     "quick": Preset(
-        Protocol(150, 0.03, 0.003, None, pieces=24, queries=192, stored=768), "weights", 4096
+        TrainingConfig(150, 0.03, 0.003, None, chunks=24, queries=192, stored=768), "weights", 4096
     ),
-    "paper": Preset(Protocol(10_000, 0.01, 1e-3, query_episodes=4, patience=1000), "linear", None),
+    "paper": Preset(
+        TrainingConfig(10_000, 0.01, 1e-3, query_episodes=4, patience=1000), "linear", None
+    ),
     "minerl": Preset(
-        Protocol(100, 1e-3, 1e-4, 8, pieces=16, queries=512, stored=2048, deltas=True),
+        TrainingConfig(100, 1e-3, 1e-4, 8, chunks=16, queries=512, stored=2048, deltas=True),
         "mlp",
         4096,
     ),
@@ -106,11 +108,11 @@ class HopfieldModel(SummarisedModel):
 
     def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         if self.history == MILESTONES:
-            return fit_default(episodes, self.device, None if self.exact else MEMORY)
-        protocol, _, memory = PRESETS[self.preset or "quick"]
+            return fit_default(episodes, self.device, None if self.exact else MAX_PATTERNS)
+        training, _, memory = PRESETS[self.preset or "quick"]
         if self.updates is not None:
-            protocol = protocol._replace(updates=self.updates)
-        trainer = Trainer(episodes, self.history, self.mapping, protocol, self.device)
+            training = training._replace(updates=self.updates)
+        trainer = Trainer(episodes, self.history, self.mapping, training, self.device)
         return trainer.fit(None if self.exact else memory)
 
     def load_predictor(self, state: dict[str, Any]) -> Predictor:

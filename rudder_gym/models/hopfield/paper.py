@@ -22,38 +22,45 @@ from rudder_gym.models.hopfield.keys import KeyNetwork
 from rudder_gym.models.hopfield.memory import Memory
 from rudder_gym.models.hopfield.retrieval import retrieve
 
-PIECE_STEPS = 512
-"""Longer episodes are trained in pieces, and gradients stop at a piece's start."""
-
+_CHUNK_STEPS = 512
+"""Longer episodes are cut into chunks of this many steps, for truncated backpropagation."""
 _REFRESH_UPDATES = 34
-_POOLED_STEPS = 2**15
-_CHECK_UPDATES, _HELD_OUT_SHARE, _LEAST_TO_HOLD_OUT = 50, 4, 8
-_BLOCK_NUMBERS = 2**18  # features at a time: larger temporaries leave the processor's cache
+"""Recompute the chunks' initial states and the pool of stored patterns after this many updates."""
+_MAX_POOL_STEPS = 2**15
+"""The pool from which an update draws its stored patterns has at most this many."""
+_CHECK_UPDATES = 50
+"""For early stopping, measure the held-out error after this many updates."""
+_HELD_OUT_STRIDE = 4
+"""Hold out every fourth episode, in order of return."""
+_MIN_TO_HOLD_OUT = 8
+"""With fewer episodes, none are held out."""
+_BLOCK_NUMBERS = 2**18
+"""Feature values at a time. Larger temporary arrays do not fit the processor's cache."""
 
 
-class Protocol(NamedTuple):
+class TrainingConfig(NamedTuple):
     """How much is trained, and on what. None means no limit.
 
     Attributes:
         updates: Adam updates, at most.
         learning_rate: Adam's, for gates and for the weights of features.
-        mapping_rate: Adam's for the layers of a mapping, which bear less.
+        mapping_rate: Adam's for the layers of a mapping, which need a lower one.
         query_episodes: Episodes that are taken out of the memory and queried. With None, the
-            stored pieces are queried too, each ignoring its own episode.
-        pieces: The most pieces that an update runs through the history.
+            stored chunks are queried too, each ignoring its own episode.
+        chunks: The most chunks that an update runs through the history.
         queries: The most state patterns in an update.
         stored: The most stored patterns in an update. With `query_episodes`, they come from all
-            the other episodes, as the history last read those.
+            the other episodes, as of the pool's last refresh.
         deltas: Whether the observation's change is a feature.
         patience: Hold a quarter of the episodes out of training, stop when their error has not
-            fallen for this many updates, and keep the weights that had the least.
+            fallen for this many updates, and keep the weights with the lowest error.
     """
 
     updates: int
     learning_rate: float
     mapping_rate: float
     query_episodes: int | None
-    pieces: int | None = None
+    chunks: int | None = None
     queries: int | None = None
     stored: int | None = None
     deltas: bool = False
@@ -92,19 +99,19 @@ class PaperPredictor(Predictor):
 
 
 class Trainer:
-    """Holds the training episodes, cut into padded pieces, and the network that is trained."""
+    """Holds the training episodes, cut into padded chunks, and the network that is trained."""
 
     def __init__(
         self,
         episodes: Sequence[EncodedEpisode],
         history: str,
         mapping: str,
-        protocol: Protocol,
+        config: TrainingConfig,
         device: str = "cpu",
     ) -> None:
-        self._episodes, self._protocol, self._device = episodes, protocol, device
+        self._episodes, self._config, self._device = episodes, config, device
         self._lengths = np.array([len(episode) for episode in episodes])
-        size = min(PIECE_STEPS, self._lengths.max())
+        size = min(_CHUNK_STEPS, self._lengths.max())
         counts = -(-self._lengths // size)
         firsts = np.cumsum(counts) - counts
         self._owners = np.repeat(np.arange(len(episodes)), counts)
@@ -112,19 +119,19 @@ class Trainer:
         self._is_real = (
             self._ranks[:, None] * size + np.arange(size) < self._lengths[self._owners, None]
         )
-        width = episode_features(episodes[0], protocol.deltas).shape[1]
+        width = episode_features(episodes[0], config.deltas).shape[1]
         self._features = np.zeros((counts.sum(), size, width), np.float32)
         self._block = max(1, _BLOCK_NUMBERS // self._features[0].size)
         rows = self._features.reshape(-1, width)
         for first, episode in zip(firsts * size, episodes, strict=True):
-            rows[first : first + len(episode)] = episode_features(episode, protocol.deltas)
+            rows[first : first + len(episode)] = episode_features(episode, config.deltas)
         self._targets = standardised_returns(episodes)[0].astype(np.float32)
         self.network = KeyNetwork.untrained(history, mapping, width, signed_columns([rows]))
         self.network.to(device)
         self._states = torch.zeros(counts.sum(), self.network.state_size, device=device)
         self._is_held_out = np.zeros(len(episodes), bool)
-        if protocol.patience and len(episodes) >= _LEAST_TO_HOLD_OUT:
-            self._is_held_out[np.argsort(self._targets, kind="stable")[1::_HELD_OUT_SHARE]] = True
+        if config.patience and len(episodes) >= _MIN_TO_HOLD_OUT:
+            self._is_held_out[np.argsort(self._targets, kind="stable")[1::_HELD_OUT_STRIDE]] = True
         self._pool: tuple[Tensor, np.ndarray] | None = None
         if mapping == "mlp":
             self.network.whiten(self._sampled_patterns()[0], episodes[0].observations.shape[1])
@@ -137,73 +144,71 @@ class Trainer:
         del self._features  # gigabytes, at MineRL's size
         returns = np.repeat([episode.total_reward for episode in self._episodes], self._lengths)
         width = self._episodes[0].observations.shape[1]
-        frozen = FrozenNetwork(self.network, width, self._protocol.deltas)
+        frozen = FrozenNetwork(self.network, width, self._config.deltas)
         return PaperPredictor(frozen, Memory.build(keys, returns, self._lengths, limit))
 
     def _train(self) -> None:
-        protocol, optimizer = self._protocol, self._optimizer()
-        is_pooled = bool(protocol.query_episodes and protocol.stored)
+        config, optimizer = self._config, self._optimizer()
+        is_pooled = bool(config.query_episodes and config.stored)
         checked = [np.flatnonzero(self._is_held_out[self._owners] == out) for out in (True, False)]
-        least_error, best_update, best_weights = math.inf, 0, None
-        for update in progress(range(protocol.updates), "fitting Hopfield-RUDDER"):
+        best_error, best_update, best_weights = math.inf, 0, None
+        for update in progress(range(config.updates), "fitting Hopfield-RUDDER"):
             if update % _REFRESH_UPDATES == 0 and (is_pooled or self._ranks.any()):
-                sampled = self._sampled_patterns()  # which updates the pieces' first states too
+                sampled = self._sampled_patterns()  # which updates the chunks' initial states too
                 self._pool = sampled if is_pooled else None
             optimizer.zero_grad()
-            self.loss(*self._draw_pieces()).backward()
+            self.loss(*self._draw_chunks()).backward()
             optimizer.step()
             if checked[0].size and (update + 1) % _CHECK_UPDATES == 0:
                 with torch.no_grad():
                     error = float(self.loss(*checked))
-                if error < least_error:
-                    least_error, best_update = error, update
+                if error < best_error:
+                    best_error, best_update = error, update
                     best_weights = copy.deepcopy(self.network.state_dict())
-                elif update - best_update >= (protocol.patience or 0):
+                elif update - best_update >= (config.patience or 0):
                     break
         if best_weights is not None:
             self.network.load_state_dict(best_weights)
 
-    def loss(self, asked: np.ndarray, stored: np.ndarray) -> Tensor:
-        """The squared error of the standardised returns of pieces `asked`, read from `stored`."""
+    def loss(self, queried: np.ndarray, stored: np.ndarray) -> Tensor:
+        """The squared error of the standardised returns of chunks `queried`, read from `stored`."""
         if self._pool is not None:
-            return self._loss_from_pool(asked, stored, *self._pool)
-        shared = asked is stored
-        pieces = asked if shared else np.concatenate([asked, stored])
-        rows = np.flatnonzero(self._is_real[pieces])
-        split = np.count_nonzero(self._is_real[asked])
-        query_rows = _sample(rows[:split], self._protocol.queries)
-        rows = np.append(
-            query_rows, _sample(rows if shared else rows[split:], self._protocol.stored)
-        )
-        owners = self._owners[pieces][rows // self._is_real.shape[1]]
+            return self._loss_from_pool(queried, stored, *self._pool)
+        shared = queried is stored
+        chunks = queried if shared else np.concatenate([queried, stored])
+        rows = np.flatnonzero(self._is_real[chunks])
+        split = np.count_nonzero(self._is_real[queried])
+        query_rows = _sample(rows[:split], self._config.queries)
+        rows = np.append(query_rows, _sample(rows if shared else rows[split:], self._config.stored))
+        owners = self._owners[chunks][rows // self._is_real.shape[1]]
         sizes = [len(query_rows), len(rows) - len(query_rows)]
-        queries, keys = self.network.keys(self._patterns(pieces, rows)).split(sizes)
+        queries, keys = self.network.keys(self._patterns(chunks, rows)).split(sizes)
         wanted, values = self._tensor(self._targets[owners]).split(sizes)
         left_out = self._tensor(owners).split(sizes) if shared else ()
         return (retrieve(queries, keys, values, *left_out) - wanted).square().mean()
 
     def _loss_from_pool(
-        self, asked: np.ndarray, stored: np.ndarray, pool: Tensor, owners: np.ndarray
+        self, queried: np.ndarray, stored: np.ndarray, pool: Tensor, owners: np.ndarray
     ) -> Tensor:
-        rows = _sample(np.flatnonzero(self._is_real[asked]), self._protocol.queries)
+        rows = _sample(np.flatnonzero(self._is_real[queried]), self._config.queries)
         others = np.flatnonzero(np.isin(owners, self._owners[stored]))
-        kept = _sample(others if others.size else np.arange(len(pool)), self._protocol.stored)
-        queries, keys = map(self.network.keys, (self._patterns(asked, rows), pool[kept]))
-        wanted = self._targets[self._owners[asked][rows // self._is_real.shape[1]]]
+        kept = _sample(others if others.size else np.arange(len(pool)), self._config.stored)
+        queries, keys = map(self.network.keys, (self._patterns(queried, rows), pool[kept]))
+        wanted = self._targets[self._owners[queried][rows // self._is_real.shape[1]]]
         found = retrieve(queries, keys, self._tensor(self._targets[owners[kept]]))
         return (found - self._tensor(wanted)).square().mean()
 
     def _sampled_patterns(self) -> tuple[Tensor, np.ndarray]:
         """Evenly spaced patterns of all episodes, and the episode of each."""
-        stride = 1 + self._lengths.sum() // _POOLED_STEPS
+        stride = 1 + self._lengths.sum() // _MAX_POOL_STEPS
         owners = np.repeat(np.arange(len(self._lengths)), self._lengths)
         return self._tensor(self._sweep(lambda patterns: patterns, stride)), owners[::stride]
 
-    def _patterns(self, pieces: np.ndarray, rows: np.ndarray) -> Tensor:
-        """The patterns at `rows` of the steps of `pieces`, computed a few pieces at a time."""
+    def _patterns(self, chunks: np.ndarray, rows: np.ndarray) -> Tensor:
+        """The patterns at `rows` of the steps of `chunks`, computed a few chunks at a time."""
         size, parts, order = self._is_real.shape[1], [], []
-        for start in range(0, len(pieces), self._block):
-            block = pieces[start : start + self._block]
+        for start in range(0, len(chunks), self._block):
+            block = chunks[start : start + self._block]
             patterns = self.network.history(
                 self._tensor(self._features[block]), self._states[block]
             )[0]
@@ -215,49 +220,49 @@ class Trainer:
         return torch.cat(parts)[self._tensor(np.argsort(np.concatenate(order)))]
 
     def _optimizer(self) -> torch.optim.Optimizer:
-        rate, mapping = self._protocol.learning_rate, set(self.network.mapping.parameters())
+        rate, mapping = self._config.learning_rate, set(self.network.mapping.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.network.parameters() if p not in mapping], "lr": rate},
-            {"params": list(self.network.mapping.parameters()), "lr": self._protocol.mapping_rate},
+            {"params": list(self.network.mapping.parameters()), "lr": self._config.mapping_rate},
         ]
         return torch.optim.Adam(groups, fused=True)
 
-    def _draw_pieces(self) -> tuple[np.ndarray, np.ndarray]:
-        most, count = self._protocol.pieces, self._protocol.query_episodes
+    def _draw_chunks(self) -> tuple[np.ndarray, np.ndarray]:
+        limit, count = self._config.chunks, self._config.query_episodes
         if count is None:
-            pieces = _sample(np.arange(len(self._owners)), most)
-            return pieces, pieces
+            chunks = _sample(np.arange(len(self._owners)), limit)
+            return chunks, chunks
         trained = np.flatnonzero(~self._is_held_out)
-        asked = np.isin(self._owners, _sample(trained, min(count, len(trained) // 2)))
-        stored = ~asked & ~self._is_held_out[self._owners]
-        return _sample(np.flatnonzero(asked), most), np.flatnonzero(stored)
+        queried = np.isin(self._owners, _sample(trained, min(count, len(trained) // 2)))
+        stored = ~queried & ~self._is_held_out[self._owners]
+        return _sample(np.flatnonzero(queried), limit), np.flatnonzero(stored)
 
     @torch.no_grad()
     def _sweep(self, read: Callable[[Tensor], Tensor], stride: int = 1) -> np.ndarray:
-        """Update each piece's first state, and `read` the pattern of every `stride`th step."""
+        """Update each chunk's initial state, and `read` the pattern of every `stride`th step."""
         sizes = self._is_real.sum(axis=1)
         starts, outputs = np.cumsum(sizes) - sizes, np.empty((0, 0), np.float32)
         for rank in range(self._ranks.max() + 1):
             ranked = np.flatnonzero(self._ranks == rank)
-            for pieces in np.split(ranked, range(self._block, len(ranked), self._block)):
+            for chunks in np.split(ranked, range(self._block, len(ranked), self._block)):
                 patterns, states = self.network.history(
-                    self._tensor(self._features[pieces]), self._states[pieces]
+                    self._tensor(self._features[chunks]), self._states[chunks]
                 )
-                rows = starts[pieces, None] + np.arange(self._is_real.shape[1])
-                is_read = self._is_real[pieces] & (rows % stride == 0)
+                rows = starts[chunks, None] + np.arange(self._is_real.shape[1])
+                is_read = self._is_real[chunks] & (rows % stride == 0)
                 found = read(patterns[self._tensor(is_read)]).cpu().numpy()
                 if not outputs.size:
                     outputs = np.empty((-(-sizes.sum() // stride), found.shape[1]), np.float32)
                 outputs[rows[is_read] // stride] = found
-                continued = np.flatnonzero(np.append(self._ranks, 0)[pieces + 1])
-                self._states[pieces[continued] + 1] = states[continued]
+                continued = np.flatnonzero(np.append(self._ranks, 0)[chunks + 1])
+                self._states[chunks[continued] + 1] = states[continued]
         return outputs
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
 
-def _sample(items: np.ndarray, most: int | None) -> np.ndarray:
-    if most is None or len(items) <= most:
+def _sample(items: np.ndarray, limit: int | None) -> np.ndarray:
+    if limit is None or len(items) <= limit:
         return items
-    return items[torch.randperm(len(items))[:most].numpy()]
+    return items[torch.randperm(len(items))[:limit].numpy()]

@@ -9,10 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_BLOCK_PAIRS, _GPU_BLOCK_PAIRS = 2**18, 2**24  # query-key pairs at a time, to fit a CPU's cache
+_BLOCK_PAIRS = 2**18
+"""Query-key pairs at a time, to fit a CPU's cache."""
+_GPU_BLOCK_PAIRS = 2**24
+"""Query-key pairs at a time on a GPU."""
 _MIN_BLOCK_KEYS = 32
-LOWEST_EXPONENT = -60.0  # a weight below 2^-60 changes no sum, and denormal numbers are slow
+"""Take at least this many keys at a time, however many queries there are."""
+LOWEST_EXPONENT = -60.0
+"""A weight below 2^-60 changes no sum, and denormal numbers are slow."""
 MASKED = -1e30
+"""The logit of a key that a query must ignore."""
 LOG2_E = math.log2(math.e)
 
 
@@ -61,7 +67,7 @@ class _Blocks:
         self._size = min(len(keys), max(_MIN_BLOCK_KEYS, pairs // len(queries)))
 
     def buffer(self) -> Tensor:
-        """Room for a number for each pair of one block."""
+        """An uninitialised (block, Q) tensor."""
         return self._keys.new_empty(self._size, self.queries.shape[1])
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
@@ -114,11 +120,11 @@ class _Retrieval(torch.autograd.Function):
         query_grad, key_grads = keys.new_zeros(keys.shape[1], len(retrieved)), []
         buffer = ctx.blocks.buffer()
         for block, logits in ctx.blocks:
-            # The gradient of the logits, but for each query's scale, which goes on the thin side.
+            # The logits' gradient, up to each query's scale, which is cheaper to apply to (D, Q).
             offsets = torch.sub(values[block, None], retrieved, out=buffer[: len(logits)])
             logit_grad = _weights(logits, highest).mul_(offsets)
             query_grad.addmm_(keys[block].T, logit_grad)
             key_grads.append(scaled_queries @ logit_grad.T)
-        extended = torch.cat(key_grads, dim=1).T  # by [k, |k|^2]
+        extended = torch.cat(key_grads, dim=1).T  # with respect to [k, |k|^2]
         key_grad = extended[:, :-1] + 2 * keys * extended[:, -1:]
         return (2 * scale * query_grad).T, key_grad, None, None, None

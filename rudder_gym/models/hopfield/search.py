@@ -1,7 +1,7 @@
 """Finds the few statistics of an episode that explain its return.
 
 A statistic is a feature's last, highest, lowest or summed value, or a milestone. They are added
-greedily while the likelihood they gain exceeds the cost of naming them, both in nats.
+greedily while their gain in log-likelihood exceeds their description length, both in nats.
 """
 
 from __future__ import annotations
@@ -16,27 +16,32 @@ from rudder_gym.models.hopfield.events import (
     Events,
     after_zeros,
     arrivals,
-    explained_share,
     propose_events,
+    squared_correlations,
 )
 
 MAX_COUNT = 8
+"""A milestone counts at most this many occurrences of an event."""
 NEVER = -1
-WELL_EXPLAINED = 0.05
-"""With at most this share of the variance left, the statistics are taken to decide the return."""
+"""The event index of a milestone that has no reset."""
+MAX_UNEXPLAINED = 0.05
+"""Statistics determine the return if they leave at most this share of its variance."""
 
 _MAX_STATISTICS = 6
 _MAX_EPISODES = 256
-_EXACT = 1e-3
-"""The unexplained share of variance that counts as none. It bounds an exact fit's likelihood."""
-
+"""Search at most this many episodes: those with the highest and the lowest targets."""
+_UNEXPLAINED_FLOOR = 1e-3
+"""A smaller unexplained share of variance counts as none. It bounds an exact fit's likelihood."""
 _KIND_COSTS = {"last": 1.5, "highest": 2.0, "lowest": 3.0, "sum": 3.0}
-_SPARE_PEAKS = 16
-_RESET_COST = _REPEAT_COST = (
-    0.5  # nats to say that there is a reset, or that a trigger counts itself
-)
-_TELLING_END = 0.1
-"""Last rewards that vary less than this share of the returns' deviation are not the target."""
+"""The description length of each kind of summary, in nats."""
+_RESET_COST = 0.5
+"""Nats to state that a milestone has a reset."""
+_REPEAT_COST = 0.5
+"""Nats to state that a milestone counts its own trigger."""
+_MAX_EXTRA_PEAKS = 16
+"""If the fit is partial, also keep this many maxima and minima, the best correlated first."""
+_MIN_LAST_REWARD_STD = 0.1
+"""The target is the last reward if its standard deviation exceeds this share of the return's."""
 
 
 class Milestone(NamedTuple):
@@ -56,19 +61,23 @@ class Summary(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """What the search found. If that `is_partial`, `spare` are peaks that may hold the rest."""
+    """What the search found.
+
+    It `is_partial` if over 5% of the variance is left. `extra_peaks` are then maxima and minima
+    that may explain the rest.
+    """
 
     events: Events
     milestones: list[Milestone]
     summaries: list[Summary]
-    spare: list[Summary]
+    extra_peaks: list[Summary]
     is_partial: bool
 
 
-class _Selection(NamedTuple):
+class _Subset(NamedTuple):
     chosen: list[int]
     unexplained: float  # as a share of the variance
-    score: float  # the likelihood gained minus the costs
+    score: float  # the gain in log-likelihood minus the description length, in nats
 
 
 def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
@@ -82,7 +91,7 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
     best = _select(columns, costs, target, look_ahead=True)
     events = Events(np.zeros((width + episodes[0].observations.shape[1], 0)), np.zeros(0))
     milestones: list[Milestone] = []
-    if len(best.chosen) > 1 or best.unexplained > _EXACT:
+    if len(best.chosen) > 1 or best.unexplained > _UNEXPLAINED_FLOOR:
         events, prior = propose_events(episodes, target)
         reached, milestone_costs = _milestones_reached(episodes, events), _milestone_costs(prior)
         with_milestones = _select(
@@ -99,12 +108,12 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
             milestones.append(Milestone(trigger, reset + NEVER, counted, extra + 1))
     chosen, unexplained, _ = best
     found = [summaries[index] for index in chosen if index < len(summaries)]
-    spare: list[Summary] = []
-    if unexplained > WELL_EXPLAINED:
-        ranked = np.argsort(-explained_share(columns, target), kind="stable")
+    extra_peaks: list[Summary] = []
+    if unexplained > MAX_UNEXPLAINED:
+        ranked = np.argsort(-squared_correlations(columns, target), kind="stable")
         varied = (summaries[i] for i in ranked if np.ptp(columns[:, i]) and i not in chosen)
-        spare = [s for s in varied if s.kind in ("highest", "lowest")][:_SPARE_PEAKS]
-    return Explanation(events, milestones, found, spare, unexplained > WELL_EXPLAINED)
+        extra_peaks = [s for s in varied if s.kind in ("highest", "lowest")][:_MAX_EXTRA_PEAKS]
+    return Explanation(events, milestones, found, extra_peaks, unexplained > MAX_UNEXPLAINED)
 
 
 def _sample_and_target(
@@ -112,8 +121,8 @@ def _sample_and_target(
 ) -> tuple[list[EncodedEpisode], np.ndarray]:
     returns = np.array([episode.total_reward for episode in episodes])
     last_rewards = np.array([episode.rewards[-1] for episode in episodes])
-    # Rewards that came earlier would only blur the search for what earned the last one.
-    target = last_rewards if last_rewards.std() > _TELLING_END * returns.std() else returns
+    # Earlier rewards are only noise in a search for the cause of the last one.
+    target = last_rewards if last_rewards.std() > _MIN_LAST_REWARD_STD * returns.std() else returns
     order = np.argsort(target, kind="stable")
     if len(order) > _MAX_EPISODES:  # both extremes, so that a rare outcome is not lost
         order = np.concatenate([order[: _MAX_EPISODES // 2], order[-_MAX_EPISODES // 2 :]])
@@ -124,7 +133,7 @@ def _summarise(episode: EncodedEpisode) -> np.ndarray:
     """Each kind of summary of each column: (4, D + A)."""
     parts = (episode.observations, episode.actions)
     values = np.hstack([[a[-1], a.max(axis=0), a.min(axis=0), a.sum(axis=0)] for a in parts])
-    values[0, parts[0].shape[1] :] = 0  # the last action is nothing that a history could carry
+    values[0, parts[0].shape[1] :] = 0  # a state pattern cannot hold the last action
     return values
 
 
@@ -147,7 +156,7 @@ def _milestones_reached(episodes: Sequence[EncodedEpisode], events: Events) -> n
 
 
 def _milestone_costs(prior: np.ndarray) -> np.ndarray:
-    """The cost of naming each milestone: (trigger, reset + 1, counted, needed - 1)."""
+    """Each milestone's description length in nats: (trigger, reset + 1, counted, needed - 1)."""
     cost = -np.log(prior)
     reset = np.append(0.0, cost + _RESET_COST)
     counted = np.where(np.eye(len(cost), dtype=bool), _REPEAT_COST, cost)
@@ -157,8 +166,8 @@ def _milestone_costs(prior: np.ndarray) -> np.ndarray:
 
 def _select(
     columns: np.ndarray, costs: np.ndarray, target: np.ndarray, look_ahead: bool = False
-) -> _Selection:
-    """Forward regression. With `look_ahead`, later statistics may pay for earlier ones."""
+) -> _Subset:
+    """Forward selection. With `look_ahead`, go past a negative score and keep the best prefix."""
     columns = columns - columns.mean(axis=0)
     norms = np.einsum("nk,nk->k", columns, columns)
     smallest = 1e-4 * norms + 1e-9  # less than this is rounding left by the projections
@@ -166,11 +175,11 @@ def _select(
     residual /= np.linalg.norm(residual)
     basis = np.zeros((0, len(target)), columns.dtype)
     chosen: list[int] = []
-    left, score, selection = 1.0, 0.0, _Selection([], 1.0, 0.0)
-    while left > _EXACT and len(chosen) < _MAX_STATISTICS:
+    left, score, selection = 1.0, 0.0, _Subset([], 1.0, 0.0)
+    while left > _UNEXPLAINED_FLOOR and len(chosen) < _MAX_STATISTICS:
         explained = (residual @ columns) ** 2 / np.maximum(norms, smallest) * (norms > smallest)
-        freedom = len(target) - 2 - len(chosen)
-        scores = freedom / 2 * np.log(left / np.maximum(left - explained, _EXACT)) - costs
+        dof = len(target) - 2 - len(chosen)
+        scores = dof / 2 * np.log(left / np.maximum(left - explained, _UNEXPLAINED_FLOOR)) - costs
         best = int(scores.argmax())
         if explained[best] <= 0 or (scores[best] <= 0 and not look_ahead):
             break
@@ -182,5 +191,5 @@ def _select(
         left = float(residual @ residual)
         chosen, score = [*chosen, best], score + float(scores[best])
         if score > selection.score:
-            selection = _Selection(chosen, left, score)
+            selection = _Subset(chosen, left, score)
     return selection
