@@ -35,7 +35,7 @@ def top_steps(
 ) -> list[CreditedStep]:
     """The `count` steps with the largest credit of either sign, largest first.
 
-    Each names its action, and the ever-changing features whose values decided the credit, as in
+    Each names its action, and the fast-changing features whose values decided the credit, as in
     "drug=a while marker is high (1.77)". Most models see what an action did only on the next step.
     So without such features, the changes that a step arrived with are named with their action, or
     if there are none, those that it caused. Of a picture, the event that earned most is named.

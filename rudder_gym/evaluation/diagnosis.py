@@ -24,18 +24,24 @@ from rudder_gym.data.players import require_statistics
 from rudder_gym.data.sampling import folds, sample_for_fit
 from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.evaluation.influence import action_share
-from rudder_gym.evaluation.report import LEAST_EPISODES, Diagnosis
+from rudder_gym.evaluation.report import MIN_EPISODES, MIN_OFF_MEDIAN, Diagnosis
 
-_ENOUGH_STEPS, _MOST_STEPS = 25_000, 200_000
-_WANTED_EPISODES, _MOST_EPISODES = 64, 512
+_WANTED_STEPS = 25_000
+_WANTED_EPISODES = 64
+"""Play until there are both 25,000 steps and 64 episodes."""
+_MAX_STEPS = 200_000
+_MAX_EPISODES = 512
+"""Stop sooner at 200,000 steps or at 512 episodes."""
 _STEPS_FOR_ONE_FOLD = 8_000
 """With more steps, a single fold is held out, since a fit then takes seconds."""
 _TIMED_STEPS = 500
-_FITS_PER_STEP = 3  # a learner refits whenever its memory has grown by half
+"""Time the tracker on at most this many steps."""
+_FITS_PER_STEP = 3
+"""A learner refits when its buffer has grown by half, so a step is in about this many fits."""
 
 
-class _Test(NamedTuple):
-    """A model's `gains` over a guess on unseen episodes, whose mean is the share it explains."""
+class _HeldOutResult(NamedTuple):
+    """Each held-out episode's relative gain in squared error on the baseline. The mean is R²."""
 
     gains: np.ndarray
     model: ReturnModel
@@ -71,11 +77,11 @@ def diagnose(
     model = AutoModel(keys=keys, features=features, seed=seed)
     episodes = _episodes_of(source, policy, seed, vec_normalize)
     model.check_spaces(episodes.observation_space, episodes.action_space)
-    unusual = int(
+    off_median = int(
         np.count_nonzero(~np.isclose(episodes.returns, np.median(episodes.returns), 1e-9, 0))
     )
-    report = Diagnosis(len(episodes), sum(map(len, episodes)), unusual)
-    if len(episodes) < LEAST_EPISODES or unusual < 4:
+    report = Diagnosis(len(episodes), sum(map(len, episodes)), off_median)
+    if len(episodes) < MIN_EPISODES or off_median < MIN_OFF_MEDIAN:
         return report
     return _measured(report, model, episodes, np.random.default_rng(seed))
 
@@ -84,16 +90,16 @@ def _episodes_of(source: Any, policy: Any, seed: int, vec_normalize: Any) -> Epi
     if isinstance(source, Episodes):
         if policy is not None:
             raise ValueError("a policy plays an environment, but these episodes are recorded")
-        played = list(sample_for_fit(source, _ENOUGH_STEPS, _WANTED_EPISODES, seed))
+        played = list(sample_for_fit(source, _WANTED_STEPS, _WANTED_EPISODES, seed))
     elif hasattr(source, "reset"):
         require_single_env(source, "diagnose")
         played, steps = [], 0
-        while steps < (_ENOUGH_STEPS if len(played) >= _WANTED_EPISODES else _MOST_STEPS):
+        while steps < (_WANTED_STEPS if len(played) >= _WANTED_EPISODES else _MAX_STEPS):
             played += collect(source, 1, policy, seed + len(played), vec_normalize=vec_normalize)
             if vec_normalize is None and len(played) == CHECKED_EPISODES:
                 require_statistics(policy, [episode.observations for episode in played])
             steps += len(played[-1])
-            if len(played) == _MOST_EPISODES:
+            if len(played) == _MAX_EPISODES:
                 break
     else:
         raise TypeError(
@@ -145,10 +151,12 @@ def _measured(
 
 
 Errors = Callable[[ReturnModel, Episodes, Episode], tuple[float, float]]
-"""From a model, its training episodes and an unseen one, to its and a guess's squared error."""
+"""(model, training episodes, held-out episode) -> the model's and the baseline's squared error."""
 
 
-def _held_out(model: ReturnModel, episodes: Episodes, errors_of: Errors, stride: int = 1) -> _Test:
+def _held_out(
+    model: ReturnModel, episodes: Episodes, errors_of: Errors, stride: int = 1
+) -> _HeldOutResult:
     """Test copies of `model` that are fitted on every `stride`-th training episode of a fold."""
     errors = []
     for seen, unseen in islice(
@@ -159,18 +167,18 @@ def _held_out(model: ReturnModel, episodes: Episodes, errors_of: Errors, stride:
         seconds = (time.perf_counter() - start) / sum(map(len, seen[::stride]))
         errors += [errors_of(fitted, seen, episode) for episode in unseen]
     own, naive = np.transpose(errors)
-    return _Test((naive - own) / (naive.mean() or 1.0), fitted, seconds)
+    return _HeldOutResult((naive - own) / (naive.mean() or 1.0), fitted, seconds)
 
 
 def _return_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:
-    guess = seen.returns.mean()
+    baseline = seen.returns.mean()
     hidden = episode.with_rewards(np.zeros(len(episode)))
-    prediction = model.predict(hidden)[-1] if model.has_credit else guess
-    return (prediction - episode.total_reward) ** 2, (guess - episode.total_reward) ** 2
+    prediction = model.predict(hidden)[-1] if model.has_credit else baseline
+    return (prediction - episode.total_reward) ** 2, (baseline - episode.total_reward) ** 2
 
 
 def _lag_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:
-    """In proportion to the errors of the rewards with lags and without."""
+    """Numbers proportional to the rewards' squared errors with lags and without."""
     gain = timing_of(model).lag_gain(episode)
     return 1 - gain, 1 + gain
 
@@ -185,7 +193,7 @@ def _with_shuffled_steps(episodes: Episodes, rng: np.random.Generator) -> Episod
 
 
 def _delay(credits: list[np.ndarray]) -> float:
-    """The steps from credit to the episode's end, weighted by how far it is from the usual."""
+    """The mean steps from credit to the episode's end, weighted by (credit - median credit)²."""
     every = np.concatenate(credits)
     sizes = (every - np.median(every)) ** 2
     steps_left = np.concatenate([np.arange(len(credit))[::-1] for credit in credits])

@@ -17,8 +17,10 @@ from rudder_gym.data.pictures import POOLED_SIDE
 from rudder_gym.encoding.events import spread
 from rudder_gym.encoding.palette import PixelStatistics
 
-_CAPTION_CHARACTERS = 150  # across the whole figure
+_CAPTION_CHARACTERS = 150
+"""Characters in a line of captions, across the whole figure."""
 _PIXELS_PER_MARGIN = 48
+"""An outline gets one pixel of margin for this many pixels of the mask's longer side."""
 
 
 def shown_picture(model: ReturnModel, episode: Episode, steps: Iterable[int]) -> trees.Path | None:
@@ -68,7 +70,7 @@ def _as_rgb(planes: np.ndarray) -> np.ndarray:
 
 
 def _outline(ax: Any, region: Region, shape: tuple[int, ...]) -> None:
-    """Green around what earned, and magenta around what cost. Small things get a margin."""
+    """Outline `region` with a margin: green for positive credit, and magenta for negative."""
     mask = region.mask
     for _ in range(max(mask.shape) // _PIXELS_PER_MARGIN):
         mask = spread(mask)

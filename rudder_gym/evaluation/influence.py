@@ -9,33 +9,45 @@ from rudder_gym._util.torch_state import isolated_torch
 from rudder_gym.encoding.encoded import EncodedEpisode
 
 _HORIZON = 8
-_RECENT_STEPS, _MOST_RECENT_NUMBERS = 4, 256
-_UPDATES, _BATCH, _WIDTH, _LEARNING_RATE = 1500, 256, 64, 3e-3
-_WEIGHT_DECAY = 0.1  # strong, since a few hundred episodes are soon learned by heart
-_LEAST_SCALE = 0.1  # of a column's range
-_CONVINCING = 3.0  # standard errors; there are up to six tests
+"""Upcoming credit is summed over this many steps."""
+_RECENT_STEPS = 4
+"""The second attempt also sees this many earlier steps."""
+_MAX_RECENT_INPUTS = 256
+"""It sees fewer of them if they would add more inputs than this."""
+_UPDATES = 1500
+_BATCH = 256
+_WIDTH = 64
+_LEARNING_RATE = 3e-3
+_WEIGHT_DECAY = 0.1
+"""Strong, since the network soon over-fits a few hundred episodes."""
+_MIN_SCALE = 0.1
+"""A column is divided by at least this share of its range, so that a rare flag is not blown up."""
+_SIGNIFICANT_T = 3.0
+"""A gain is significant at this many standard errors. It is high as there are up to six tests."""
 
 
 def action_share(
     episodes: Sequence[EncodedEpisode], credits: Sequence[np.ndarray], seed: int
 ) -> float:
-    """Of what an observation leaves open about the credit to come, the share that the action tells.
+    """Partial R² of the action for upcoming credit, given the observation.
 
-    One small network foretells a step's credit, its change on the next step, and its sum over the
+    One small network predicts a step's credit, its change on the next step, and its sum over the
     next 8, with and without the action. The largest gain on held-out episodes counts, or 0 if none
-    is beyond chance. In that case it is tried again, with the steps before the observation.
+    is significant. In that case it is tried again, with the preceding steps as further inputs.
 
     Args:
         episodes: At least 8.
         credits: (T,) for each of them.
         seed: Seeds the network.
     """
-    alone = _share([episode.observations[:-1] for episode in episodes], episodes, credits, seed)
+    alone = _partial_r2(
+        [episode.observations[:-1] for episode in episodes], episodes, credits, seed
+    )
     # More inputs over-fit a short log, so they come second.
-    return alone or _share(list(map(_context, episodes, credits)), episodes, credits, seed)
+    return alone or _partial_r2(list(map(_context, episodes, credits)), episodes, credits, seed)
 
 
-def _share(
+def _partial_r2(
     contexts: Sequence[np.ndarray],
     episodes: Sequence[EncodedEpisode],
     credits: Sequence[np.ndarray],
@@ -77,20 +89,24 @@ def _share(
             optimizer.step()
             schedule.step()
         rows = torch.as_tensor(np.flatnonzero(is_held_out))
-        blind, informed = (
+        without_action, with_action = (
             squared_errors(rows, torch.full((len(rows), 1), shown)).detach().numpy()
             for shown in (0.0, 1.0)
         )
     # Steps of one episode are not independent, so the episodes are the samples.
-    gains = np.add.reduceat(blind - informed, np.unique(owners[is_held_out], return_index=True)[1])
-    is_clear = gains.mean(axis=0) * np.sqrt(len(gains) - 1) > _CONVINCING * gains.std(axis=0)
-    return float((is_clear * gains.sum(axis=0) / (blind.sum(axis=0) + 1e-12)).max())
+    gains = np.add.reduceat(
+        without_action - with_action, np.unique(owners[is_held_out], return_index=True)[1]
+    )
+    is_significant = gains.mean(axis=0) * np.sqrt(len(gains) - 1) > _SIGNIFICANT_T * gains.std(
+        axis=0
+    )
+    return float((is_significant * gains.sum(axis=0) / (without_action.sum(axis=0) + 1e-12)).max())
 
 
 def _context(episode: EncodedEpisode, credit: np.ndarray) -> np.ndarray:
-    """Each observation, with the credit and the steps before it. It alone may hide the state."""
+    """Each observation, the credit so far and the preceding steps, which may reveal the state."""
     steps = np.hstack([episode.observations[:-1], episode.actions])
-    lags = range(1, 1 + min(_RECENT_STEPS, _MOST_RECENT_NUMBERS // steps.shape[1]))
+    lags = range(1, 1 + min(_RECENT_STEPS, _MAX_RECENT_INPUTS // steps.shape[1]))
     earlier = [np.pad(steps, ((lag, 0), (0, 0)))[: len(steps)] for lag in lags]
     so_far = np.cumsum(credit) - credit
     return np.column_stack([episode.observations[:-1], so_far.astype(np.float32), *earlier])
@@ -104,6 +120,6 @@ def _targets(credit: np.ndarray) -> np.ndarray:
 
 
 def _standardised(values: np.ndarray) -> torch.Tensor:
-    """Centred, and scaled to a deviation of 1, but a rare flag is not blown up."""
-    scale = np.maximum(values.std(axis=0), _LEAST_SCALE * np.ptp(values, axis=0)) + 1e-12
+    """Each column centred, and divided by max(standard deviation, 0.1 * range)."""
+    scale = np.maximum(values.std(axis=0), _MIN_SCALE * np.ptp(values, axis=0)) + 1e-12
     return torch.as_tensor((values - values.mean(axis=0)) / scale, dtype=torch.float32)

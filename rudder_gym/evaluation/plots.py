@@ -11,7 +11,8 @@ from rudder_gym.evaluation.credit import step_credit, top_steps
 from rudder_gym.evaluation.frames import draw_frames, shown_picture
 from rudder_gym.saved.loading import as_model
 
-_MOST_REWARD_MARKS = 100
+_MAX_REWARD_MARKS = 100
+"""With more non-zero rewards than this, draw a curve in place of vertical lines."""
 
 
 def plot_credit(
@@ -55,7 +56,7 @@ def plot_credit(
     rewards = np.asarray(episode.extras.get("env_rewards", episode.rewards))
     paid = np.flatnonzero(rewards)
     red = {"color": "tab:red", "alpha": 0.5, "linewidth": 1, "label": "the env's reward"}
-    if len(paid) > _MOST_REWARD_MARKS:
+    if len(paid) > _MAX_REWARD_MARKS:
         ax.plot(rewards, **red)
     elif len(paid):
         ax.vlines(paid, 0, 1, transform=ax.get_xaxis_transform(), linestyle="--", **red)

@@ -8,11 +8,14 @@ from rudder_gym._util import trees
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.data.episodes import Episode
 
-_MOST_NAMED = 3
-_OFTEN = 0.25
-"""A number that changes on a larger share of steps is a circumstance. Otherwise it is an event."""
-_MATTERS = 0.25  # of a step's credit
-_MOST_TRIED = 250_000  # numbers times steps: each number costs two predictions of the episode
+_MAX_NAMED = 3
+"""A list shows this many items, and then "..."."""
+_MAX_EVENT_RATE = 0.25
+"""A change is an event if the feature changes on at most this share of steps."""
+_MIN_EFFECT = 0.25
+"""Name a feature if its minimum or maximum would change a step's credit by over this share."""
+_MAX_PERTURBED = 250_000
+"""Skip that test beyond this many features times steps. Each feature costs two predictions."""
 
 
 def action_of(episode: Episode, step: int) -> str:
@@ -27,7 +30,7 @@ def action_of(episode: Episode, step: int) -> str:
 
 
 def changes(episode: Episode, step: int, only_events: bool = False) -> str:
-    """Name the numbers that `step` changed, those that seldom change first."""
+    """Name the features that `step` changed, those that seldom change first."""
     found = [
         (len(values), f"{path[-1] if path else 'the picture'} changes")
         for path, values in trees.leaves(episode.observations)
@@ -35,7 +38,9 @@ def changes(episode: Episode, step: int, only_events: bool = False) -> str:
     ]
     for _, _, name, labels, column in _columns(episode):
         count = int(np.count_nonzero(column[1:] != column[:-1]))
-        if column[step] != column[step + 1] and not (only_events and count > _OFTEN * len(episode)):
+        if column[step] != column[step + 1] and not (
+            only_events and count > _MAX_EVENT_RATE * len(episode)
+        ):
             change = float(column[step + 1]) - float(column[step])
             how = f"becomes {_as_text(column[step + 1], labels)}" if labels else f"{change:+.3g}"
             found.append((count, f"{name} {how}"))
@@ -43,9 +48,9 @@ def changes(episode: Episode, step: int, only_events: bool = False) -> str:
 
 
 def circumstances(model: ReturnModel, episode: Episode, steps: np.ndarray) -> list[str]:
-    """For each of `steps`, the numbers without whose values it would have got other credit."""
-    varying = [c for c in _columns(episode) if np.mean(c[-1][1:] != c[-1][:-1]) > _OFTEN]
-    if len(varying) * len(episode) > _MOST_TRIED or not len(steps):
+    """For each of `steps`, name the fast-changing features to which its credit is sensitive."""
+    varying = [c for c in _columns(episode) if np.mean(c[-1][1:] != c[-1][:-1]) > _MAX_EVENT_RATE]
+    if len(varying) * len(episode) > _MAX_PERTURBED or not len(steps):
         return [""] * len(steps)
 
     def credit_with(path: trees.Path, index: int, value: float) -> np.ndarray:
@@ -61,17 +66,17 @@ def circumstances(model: ReturnModel, episode: Episode, steps: np.ndarray) -> li
         if_low, if_high = (
             np.abs(credit_with(path, index, value) - credit) for value in (min(column), max(column))
         )
-        is_graded = column.dtype.kind == "f" and len(np.unique(column)) > 2
-        for row in np.flatnonzero(np.maximum(if_low, if_high) > _MATTERS * np.abs(credit)):
+        is_continuous = column.dtype.kind == "f" and len(np.unique(column)) > 2
+        for row in np.flatnonzero(np.maximum(if_low, if_high) > _MIN_EFFECT * np.abs(credit)):
             value = _as_text(column[steps[row]], labels)
             level = "high" if if_low[row] > if_high[row] else "low"
-            text = f"{name} is {level} ({value})" if is_graded else f"{name} is {value}"
+            text = f"{name} is {level} ({value})" if is_continuous else f"{name} is {value}"
             found[row].append((max(if_low[row], if_high[row]), text))
     return [_listed([text for _, text in sorted(each, reverse=True)]) for each in found]
 
 
 def _columns(episode: Episode) -> Iterator[tuple[trees.Path, int, str, Sequence[str], np.ndarray]]:
-    """Each observed number outside pictures: its entry, index, name, categories and T+1 values."""
+    """Each scalar feature outside pictures: its entry, index, name, categories and T+1 values."""
     for path, values in trees.leaves(episode.observations):
         if values.dtype.kind in "biuf" and values.ndim <= 2:
             name, labels = _named(episode, "observation", path)
@@ -92,4 +97,4 @@ def _as_text(value: np.generic, labels: Sequence[str]) -> str:
 
 
 def _listed(texts: list[str]) -> str:
-    return ", ".join(texts[:_MOST_NAMED] + ["..."] * (len(texts) > _MOST_NAMED))
+    return ", ".join(texts[:_MAX_NAMED] + ["..."] * (len(texts) > _MAX_NAMED))

@@ -3,10 +3,14 @@
 import textwrap
 from dataclasses import dataclass
 
-LEAST_EPISODES = 24
-_LEAST_DELAY = 1.5  # steps: an agent's own value function bridges one
-_RISING = 0.05
-"""Twice the episodes must explain this much more, for still more to be worth having."""
+MIN_EPISODES = 24
+"""With fewer episodes, nothing is tested."""
+MIN_OFF_MEDIAN = 4
+"""Nor is it unless this many returns differ from the median."""
+_MIN_DELAY = 1.5
+"""In steps. An agent's own value function bridges a delay of one."""
+_MIN_IMPROVEMENT = 0.05
+"""Advise more episodes if doubling them raised the held-out R² by more than this."""
 
 
 @dataclass(frozen=True)
@@ -16,16 +20,16 @@ class Diagnosis:
     Attributes:
         episodes: How many were examined.
         steps: In those episodes.
-        unusual_returns: How many of their returns differ from the usual one.
-        timing: "at the end", "in lumps", "lagged" or "on time".
-        late_share: The share of all reward, by size, that comes late.
+        unusual_returns: How many of their returns differ from the median.
+        timing: "at the end", "in lumps" (segment sums), "lagged" or "on time".
+        late_share: The share of all reward, by absolute value, that comes late.
         delay: The mean steps from credit to its payment, or None if no credit was found.
         explained: The share of the late reward's variance that a model explains on unseen episodes.
         explained_by_half: The same from half as many episodes.
         control: The same where the rewards were shuffled.
-        is_convincing: Whether `explained` is beyond chance, and beyond the control.
-        action_share: Of what an observation leaves open about the credit to come, the share that
-            the action tells. It is 0 if that is within chance.
+        is_convincing: Whether `explained` is significant, and more than twice the control.
+        action_share: The partial R² of the action for upcoming credit, given the observation. It is
+            0 if that is not significant.
         seconds_per_step: An estimate of what the wrapper adds to a step, refits included.
     """
 
@@ -55,7 +59,7 @@ class Diagnosis:
     @property
     def needs_more_episodes(self) -> bool:
         """Whether a model still improves with the number of episodes."""
-        return self.explained - max(self.explained_by_half, 0) > _RISING
+        return self.explained - max(self.explained_by_half, 0) > _MIN_IMPROVEMENT
 
     def __str__(self) -> str:
         verdict = {
@@ -67,9 +71,9 @@ class Diagnosis:
         return textwrap.fill(" ".join(sentences), 100)
 
     def _verdict(self) -> tuple[bool | None, str]:
-        if self.episodes < LEAST_EPISODES:
-            return None, f"a test needs {LEAST_EPISODES} episodes. Record more, or shorter ones."
-        if self.unusual_returns < 4:
+        if self.episodes < MIN_EPISODES:
+            return None, f"a test needs {MIN_EPISODES} episodes. Record more, or shorter ones."
+        if self.unusual_returns < MIN_OFF_MEDIAN:
             return None, (
                 "nearly all returns are equal. Record play that sometimes succeeds and sometimes "
                 "fails, or give the wrapper a few successes as demonstrations."
@@ -80,10 +84,10 @@ class Diagnosis:
             return None, "the model's gain could still be chance. Try four times the episodes."
         if not self.is_convincing:
             return False, (
-                "nothing before the end foretells the outcome. Add what decides it to the "
+                "nothing before the end predicts the outcome. Add what decides it to the "
                 "observation, try many more episodes, or give the wrapper a few demonstrations."
             )
-        if self.delay is not None and self.delay < _LEAST_DELAY:
+        if self.delay is not None and self.delay < _MIN_DELAY:
             return False, "the reward comes almost as soon as it is earned. Train without it."
         if not self.action_share:
             return False, (
@@ -97,7 +101,7 @@ class Diagnosis:
 
     def _findings(self) -> list[str]:
         found = [f"Examined {self.episodes:,} episodes, with {self.steps:,} steps."]
-        if self.episodes < LEAST_EPISODES or self.unusual_returns < 4:
+        if self.episodes < MIN_EPISODES or self.unusual_returns < MIN_OFF_MEDIAN:
             return found
         if not self.late_share:
             return [*found, "All reward comes on time."]
