@@ -27,7 +27,9 @@ from rudder_gym.models import DEFAULT_IMITATOR
 from rudder_gym.saved.loading import as_model, load_model
 
 _COLUMN_FLAGS = ("episode", "action", "reward", "order", "observation")
-_FITTED_STEPS, _LEAST_FITTED_EPISODES = 50_000, 256
+_FITTED_STEPS = 50_000
+_MIN_FITTED_EPISODES = 256
+"""`relabel` fits on a sample of about 50,000 steps, or of 256 episodes if that is more."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         for name in _COLUMN_FLAGS:
             several = "+" if name in ("action", "observation") else None
             add(f"--{name}-column", nargs=several, metavar="NAME", help=f"tables: the {name}")
-        add("--reward-per", choices=("step", "episode"), help="tables: if it is told wrongly")
+        add("--reward-per", choices=("step", "episode"), help="tables: if it is inferred wrongly")
         add("--decimal", choices=".,", help="tables: the decimal mark, if it is unclear")
         add("--encoding", help="CSV files: if it is not UTF-8")
         add(
@@ -198,7 +200,7 @@ def _relabel(options: argparse.Namespace) -> None:
     episodes = log.episodes if log else _load(options)
     print(f"Read {len(episodes)} episodes, mean return {episodes.returns.mean():.3g}.", flush=True)
     if not model.episodes_fitted:
-        model.fit(sample_for_fit(episodes, _FITTED_STEPS, _LEAST_FITTED_EPISODES, options.seed))
+        model.fit(sample_for_fit(episodes, _FITTED_STEPS, _MIN_FITTED_EPISODES, options.seed))
     print(model.describe(), flush=True)
     relabelled = model.relabel(episodes)
     if log:

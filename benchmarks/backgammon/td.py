@@ -74,7 +74,7 @@ def new_priors(name: str) -> Priors:
     means: list[float] = []
     for index, row in enumerate(rows):
         features[index] = FEATURE_NAMES.index(row.feature)
-        if isinstance(row, tables.Threshold):
+        if isinstance(row, tables.ThresholdPrior):
             beliefs[index, row.above + 1 :] = len(means)
             means.append(row.mean)
         else:

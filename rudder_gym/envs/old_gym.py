@@ -66,9 +66,8 @@ class OldGymEnv(gym.Env):
             (e for e in _layers(env) if {"_seed", "_episode", "_world"} <= vars(e).keys()), None
         )
         if self._crafter is not None and self._has_crafters_pictures():
-            width, height = (
-                self._crafter._size
-            )  # it declares (width, height), and draws the other way
+            # Crafter declares (width, height), but draws (height, width).
+            width, height = self._crafter._size
             self.observation_space = spaces.Box(0, 255, (height, width, 3), np.uint8)
         spec_limit, self._task_limit = (
             getattr(getattr(owner, name, None), "max_episode_steps", None) or np.inf

@@ -10,14 +10,21 @@ from gymnasium import spaces
 
 from rudder_gym._util.arguments import whole_number
 
-SIDE, FIRST_ROOMS, STEP_LIMIT = 6, 20, 200
+SIDE = 6
+"""Cells along a room, walls included."""
+FIRST_ROOMS = 20
+"""An episode starts in one of this many rooms."""
+STEP_LIMIT = 200
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 DOORS = ((0, 3), (5, 3), (3, 0), (3, 5))
 """In the middle of each wall, in the order of the moves that lead out through them."""
 UP, DOWN, LEFT, RIGHT = range(4)
-START, GOAL = (3, 3), (4, 4)
+START = (3, 3)
+GOAL = (4, 4)
 _PORTALS = tuple(map(int, "03102323302133103312"))
-_USUAL_STEPS = 53.32
+"""For each first room, the index in `DOORS` of its exit."""
+_REFERENCE_STEPS = 53.32
+"""Reaching the goal in this many steps pays exactly 3."""
 
 Place = tuple[int, int, int]
 
@@ -83,7 +90,7 @@ class RoomsEnv(gym.Env[np.ndarray, int]):
             self._place = self.moves[self._place][int(action)]
         self._steps += 1
         if self._place == self.goal:
-            reward = 3 + (_USUAL_STEPS - self._steps) / STEP_LIMIT
+            reward = 3 + (_REFERENCE_STEPS - self._steps) / STEP_LIMIT
             return np.array(self._place), reward, True, False, {}
         is_late = self._steps >= STEP_LIMIT
         return np.array(self._place), float(is_late), False, is_late, {}

@@ -7,6 +7,7 @@ import numpy as np
 from rudder_gym.wrappers.agent.replay_rows import ReplayRows, Span
 
 _MIDDLE = 0.5
+"""The reward of a step whose scaled return is not known."""
 
 
 class IRCRRelabeller:
@@ -19,8 +20,8 @@ class IRCRRelabeller:
         self.rows = rows
         self._stored: deque[tuple[Span, float]] = deque()
         self._low, self._high = np.inf, -np.inf
-        pieces = [piece for env in range(rows.buffer.n_envs) for piece in rows.pieces(env)]
-        for span, is_whole in sorted(pieces, key=lambda piece: piece[0].stop):
+        segments = [segment for env in range(rows.buffer.n_envs) for segment in rows.segments(env)]
+        for span, is_whole in sorted(segments, key=lambda segment: segment[0].stop):
             own = rows.own_rewards(span)
             rows.write(span, np.full(len(own), _MIDDLE), own)
             if is_whole:

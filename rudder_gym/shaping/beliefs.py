@@ -22,20 +22,21 @@ from rudder_gym.shaping.returns import RecentReturns
 from rudder_gym.shaping.shaper import LearningMixin, Transitions
 
 PSEUDO_COUNT = 3000.0
+"""By default, a prior has half of its initial weight after this many matches."""
 MODEL_NAME = "model"
 _Key = tuple[str, Hashable]  # a belief's name, and the member of its family
 
 
 @dataclass(frozen=True, eq=False)
 class Belief:
-    """Transitions that meet `criterion` are believed to pay `mean`, until experience says more.
+    """Transitions that meet `criterion` are believed to pay `mean`, until experience outweighs it.
 
     Attributes:
         criterion: `(observation, action, next_observation) -> bool`.
         mean: The prior mean, in reward units. A bare `BeliefRule` also takes a vector. With
             `index`, a function or a mapping from its value to the mean; a value that the mapping
             lacks matches nothing.
-        pseudo_count: After this many matches, the prior has half of its first weight.
+        pseudo_count: After this many matches, the prior has half of its initial weight.
         name: Names the belief in errors and counts; by default, the criterion's name.
         index: `(observation, action, next_observation) -> int, str or tuple`. It makes this a
             family of beliefs, one for each value, each with its own count.

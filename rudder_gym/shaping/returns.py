@@ -46,7 +46,7 @@ class RecentReturns:
         return ended
 
     def stats(self) -> dict[str, Any]:
-        """Their number, and the latest ones' mean and standard deviation."""
+        """The number of episodes, and the last 100 returns' mean and standard deviation."""
         return {
             "episodes": self.episodes,
             "true_return": float(np.mean(self.latest)) if self.latest else None,

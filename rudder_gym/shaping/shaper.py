@@ -55,12 +55,12 @@ class RewardShaper(Protocol):
         """
 
     def stats(self) -> dict[str, Any]:
-        """How it is going, as plain values."""
+        """Training statistics, as plain values."""
 
 
 @contextmanager
 def invalidating_on_failure(shaper: RewardShaper, count: int) -> Iterator[None]:
-    """Step `count` envs in this. An error or Ctrl-C leaves it open which of them have moved."""
+    """Step `count` envs in this. After an error or Ctrl-C, it is unknown which have stepped."""
     try:
         yield
     except BaseException:

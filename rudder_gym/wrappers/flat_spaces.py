@@ -12,8 +12,8 @@ from rudder_gym.data import pictures
 from rudder_gym.data.episodes import category_range
 from rudder_gym.wrappers.base import StepResult, Wrapper
 
-# Steps that grow fourfold, so that a camera has both fine and coarse turns.
 _LEVELS = np.array([-1, -1 / 4, -1 / 16, -1 / 64, 0, 1 / 64, 1 / 16, 1 / 4, 1])
+"""Shares of a Box's half-range. They grow fourfold, so that a camera has fine and coarse turns."""
 _VECTOR = "vector"
 
 

@@ -10,7 +10,7 @@ from rudder_gym._util.arguments import scalar_reward
 
 
 class ScalarReward(gym.RewardWrapper, gym.utils.RecordConstructorArgs):
-    """Names a vector reward, on which a Monitor would fail with numpy's message."""
+    """Raises a clear error for a vector reward, before a Monitor fails on it inside numpy."""
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)

@@ -1,4 +1,4 @@
-"""Warns of other libraries' wrappers that change or log the wrong rewards where they stand."""
+"""Warns of third-party wrappers whose place in the stack changes or logs the wrong rewards."""
 
 import inspect
 import warnings

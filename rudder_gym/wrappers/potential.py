@@ -36,8 +36,8 @@ class _PotentialShaper:
     def rewards(self, transitions: Transitions) -> np.ndarray:
         self.returns.add(transitions)
         ((observation, _, reward, following),) = transitions.steps.each()
-        to_come = 0 if transitions.steps.terminated else self.gamma * self._at(following)
-        return np.array([reward + to_come - self._at(observation)])
+        discounted = 0 if transitions.steps.terminated else self.gamma * self._at(following)
+        return np.array([reward + discounted - self._at(observation)])
 
     def _at(self, observation: Tree) -> float:
         if not math.isfinite(value := float(self.potential(observation))):

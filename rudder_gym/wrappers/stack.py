@@ -42,7 +42,7 @@ class StackControls:
         self._set_learning(True)
 
     def stats(self) -> dict[str, Any]:
-        """How it is going, as plain values. A figure that is not known yet is None.
+        """Training statistics, as plain values. A figure that is not known yet is None.
 
         Returns:
             `true_return` and `return_spread`, the mean and standard deviation of the last 100

@@ -32,7 +32,7 @@ class VectorShapingWrapper(StackControls, VectorWrapper):
     def __init__(self, env: VectorEnv, shaper: RewardShaper, changes_sums: bool) -> None:
         super().__init__(env)
         self.shaper = shaper
-        # A Sync or Async env shares its metadata with others of the class, so it knows best itself.
+        # A Sync or Async env shares its metadata with others of the class, so prefer its attribute.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._order = OrderCheck(self, changes_sums)

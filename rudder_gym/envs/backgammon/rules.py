@@ -15,7 +15,7 @@ BAR = 24
 CHECKERS = 15
 HOME_POINTS = 6
 # Positions after 0 to 4 moves of a double, when all 15 checkers stand apart.
-_MOST_POSITIONS = 1 + 15 + 120 + 680 + 3060
+_MAX_POSITIONS = 1 + 15 + 120 + 680 + 3060
 
 
 @njit(cache=True)
@@ -107,8 +107,8 @@ def legal_plays(board: Board, player: int, first_die: int, second_die: int) -> B
     A play uses as many dice as possible, and the higher die if either but not both can be used.
     A player who cannot move has one play, the unchanged board.
     """
-    pool = np.empty((_MOST_POSITIONS, 2, 25), np.int8)
-    ceilings = np.empty(_MOST_POSITIONS, np.int8)
+    pool = np.empty((_MAX_POSITIONS, 2, 25), np.int8)
+    ceilings = np.empty(_MAX_POSITIONS, np.int8)
     for side in range(2):
         for index in range(25):
             pool[0, side, index] = board[side, index]

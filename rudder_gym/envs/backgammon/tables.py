@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 PSEUDO_COUNT = 3000.0
+"""A prior has half of its initial weight after this many matches."""
 
 
-class Threshold(NamedTuple):
+class ThresholdPrior(NamedTuple):
     """A row of Table 2: one belief, which matches while there is contact and `feature > above`."""
 
     feature: str
@@ -13,7 +14,7 @@ class Threshold(NamedTuple):
     mean: float
 
 
-class Scale(NamedTuple):
+class ScalePrior(NamedTuple):
     """A row of Table 3: a belief for each value i of `feature`, with prior mean `means[i]`.
 
     It matches while there is contact and the feature `requires` is positive.
@@ -27,13 +28,13 @@ class Scale(NamedTuple):
 _SIDES = (("p1", 1.0), ("p2", -1.0))
 
 SIMPLE = tuple(
-    Threshold(f"{side}_{feature}", above, sign * mean)
+    ThresholdPrior(f"{side}_{feature}", above, sign * mean)
     for feature, above, mean in (("bl", 0, -0.5), ("ipt", 1, 0.5), ("pt", 4, 0.5), ("pr", 1, 0.5))
     for side, sign in _SIDES
 )
 
 COMPLEX = tuple(
-    Scale(
+    ScalePrior(
         f"{side}_{feature}",
         f"{side}_iopp" if needs_intruder else "dc",
         tuple(sign * mean for mean in means),

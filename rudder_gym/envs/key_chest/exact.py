@@ -34,7 +34,7 @@ def action_values(env: gym.Env) -> np.ndarray:
 
 
 class ExactModel(ReturnModel):
-    """Predicts `action_values(env)`: the limit against which learned models are judged.
+    """Predicts `action_values(env)`: the oracle against which learned models are judged.
 
     It reads the env's own observations, so it goes inside `RecentSteps`.
     """

@@ -9,7 +9,8 @@ from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.exact import action_values
 from rudder_gym.envs.key_chest.rules import Rules, State
 
-_RAREST_OUTCOME = 1e-4
+_MIN_OUTCOME_CHANCE = 1e-4
+"""Rejection sampling of a rarer outcome would take too long."""
 
 
 def sample_episodes(
@@ -27,7 +28,7 @@ def sample_episodes(
     count = episode_count(count)
     if balanced:
         success = action_values(env)[0, rules.start_position, 0, 0].mean()
-        if not _RAREST_OUTCOME <= success <= 1 - _RAREST_OUTCOME:
+        if not _MIN_OUTCOME_CHANCE <= success <= 1 - _MIN_OUTCOME_CHANCE:
             raise ValueError(f"cannot balance: a random agent's chance of success is {success:.3g}")
         episodes = _balanced(rules, count, rng)
     else:
@@ -54,8 +55,8 @@ def _play(
     states = [State(*(np.full(count, field) for field in rules.start))]
     for action in actions:
         states.append(rules.move(states[-1], action, rng.random(count) < rules.loss_probability))
-    course = State(*map(np.array, zip(*states, strict=True)))
-    observations = rules.observe(course, np.indices(course.position.shape)[0], rng)
+    trajectory = State(*map(np.array, zip(*states, strict=True)))
+    observations = rules.observe(trajectory, np.indices(trajectory.position.shape)[0], rng)
     return observations.T, actions.T, states[-1].opened
 
 

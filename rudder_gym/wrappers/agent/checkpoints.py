@@ -33,7 +33,7 @@ def resume(learners: Sequence[Learner], files: Sequence[bytes]) -> list[bytes]:
 
 
 def _take_over(learner: Learner, file: bytes) -> None:
-    """Load `file` into `learner`, unless that holds all that the file has to offer."""
+    """Load `file` into `learner`, unless that is in use, or is fitted and the file is empty."""
     saved = episodes_seen_in(io.BytesIO(file))
     if learner.is_in_use and learner.episodes_seen < saved:
         raise ValueError("the wrapper has a learner that was loaded, or that an agent trained with")

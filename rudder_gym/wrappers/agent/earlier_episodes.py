@@ -16,11 +16,11 @@ from rudder_gym.wrappers.agent.replay_rows import ReplayRows, Span
 
 
 class EarlierEpisode(NamedTuple):
-    """An episode at `span`. If it `may_be_moved`, its rewards may be a model's, not the env's."""
+    """An episode at `span`. If it `may_be_redistributed`, its rewards may not be the env's."""
 
     span: Span
     episode: Episode
-    may_be_moved: bool
+    may_be_redistributed: bool
 
 
 def earlier_episodes(rows: ReplayRows, shaper: Redistribution, envs: range) -> list[EarlierEpisode]:
@@ -43,8 +43,8 @@ def earlier_episodes(rows: ReplayRows, shaper: Redistribution, envs: range) -> l
         recording = Recording(shaper.learner.compressor, rows.buffer.action_space)
         recording.extend(observations[:-1], actions, rewards)
         episode = recording.finish(observations[-1], rows.timed_out(span))
-        may_be_moved = bool(rewards[:-1].any()) and not rows.is_noted(span)
-        found.append(EarlierEpisode(span, episode, may_be_moved))
+        may_be_redistributed = bool(rewards[:-1].any()) and not rows.is_noted(span)
+        found.append(EarlierEpisode(span, episode, may_be_redistributed))
     return found
 
 

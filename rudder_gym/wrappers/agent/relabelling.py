@@ -16,9 +16,9 @@ from rudder_gym.wrappers.agent.earlier_episodes import earlier_episodes
 from rudder_gym.wrappers.agent.replay_rows import ReplayRows, Span
 
 REWRITES_PER_STEP = 10
-"""Each new step pays for rewriting this many old ones, which bounds the amortised cost."""
+"""Each new step adds this many old steps to the rewrite budget, which bounds the amortised cost."""
 _FREE_REWRITES = 20_000
-"""Steps that may be rewritten before any are paid for, so that a small buffer never lags."""
+"""The initial rewrite budget in steps, so that a small buffer never lags."""
 _ON_TIME_ERROR = 0.1
 """A reward is on time if the model's credit for its step is within this share of it."""
 
@@ -122,12 +122,16 @@ class Relabeller:
         self._add(stored)
 
     def _add_earlier(self) -> None:
-        """Early rewards that an old model may have paid wait until the env shows how it pays."""
+        """Add the buffer's earlier episodes.
+
+        A reward before the last step may be an old model's. If there is one, wait for a finished
+        episode, which shows whether the env itself pays early.
+        """
         returns = self._shaper.returns
-        if not returns.episodes and any(each.may_be_moved for each in self._earlier):
+        if not returns.episodes and any(each.may_be_redistributed for each in self._earlier):
             return
-        for span, episode, may_be_moved in self._earlier:
-            if may_be_moved and not returns.any_early:
+        for span, episode, may_be_redistributed in self._earlier:
+            if may_be_redistributed and not returns.any_early:
                 episode.rewards = np.append(np.zeros(len(episode) - 1), episode.total_reward)
             self._add(_StoredEpisode(episode, span, np.arange(len(episode))))
         self._earlier = []

@@ -14,8 +14,10 @@ from rudder_gym._util.trees import Tree
 if TYPE_CHECKING:
     from stable_baselines3.common.buffers import ReplayBuffer
 
-_NOTES = "rudder_gym_rewards"
-_COMPARED_AT_ONCE = 1024
+_REWARDS_ATTRIBUTE = "rudder_gym_rewards"
+"""The buffer's attribute that holds the env's rewards, and those written in their place."""
+_BLOCK_ROWS = 1024
+"""Compare this many rows of observations at a time, to bound the memory used."""
 
 
 class Span(NamedTuple):
@@ -39,9 +41,11 @@ class ReplayRows:
         self.buffer, self.added = buffer, buffer.size()
         self._origin = buffer.pos - self.added
         # For each row: the env's reward, and the one that was written in its place.
-        if _NOTES not in vars(buffer):
-            setattr(buffer, _NOTES, np.full((2, *buffer.rewards.shape), np.nan, np.float32))
-        self._own, self._written = getattr(buffer, _NOTES)
+        if _REWARDS_ATTRIBUTE not in vars(buffer):
+            setattr(
+                buffer, _REWARDS_ATTRIBUTE, np.full((2, *buffer.rewards.shape), np.nan, np.float32)
+            )
+        self._own, self._written = getattr(buffer, _REWARDS_ATTRIBUTE)
 
     @property
     def unseen(self) -> int:
@@ -85,7 +89,7 @@ class ReplayRows:
         if own is not None:
             self._own[rows, span.env] = own[held]
 
-    def pieces(self, env: int) -> Iterator[tuple[Span, bool]]:
+    def segments(self, env: int) -> Iterator[tuple[Span, bool]]:
         """The runs of steps of `env` between resets, and whether each is a whole episode."""
         rows = self._rows(Span(env, 0, self.added))
         is_last = self.buffer.dones[rows, env] > 0
@@ -100,7 +104,7 @@ class ReplayRows:
 
     def episodes(self, envs: range) -> list[Span]:
         """The whole episodes of `envs`, in the order in which they ended."""
-        spans = [span for env in envs for span, is_whole in self.pieces(env) if is_whole]
+        spans = [span for env in envs for span, is_whole in self.segments(env) if is_whole]
         return sorted(spans, key=lambda span: span.stop)
 
     def steps(self, span: Span) -> tuple[list[Tree], list[Tree]]:
@@ -128,10 +132,10 @@ class ReplayRows:
         """Whether each row but the last leads to another observation than the next row has."""
         is_cut = np.zeros(max(len(rows) - 1, 0), bool)
         leaves = trees.leaves(self.buffer.observations), trees.leaves(self.buffer.next_observations)
-        for (_, seen), (_, following) in zip(*leaves, strict=True):
-            for start in range(0, len(is_cut), _COMPARED_AT_ONCE):
-                part = rows[start : start + _COMPARED_AT_ONCE + 1]
-                after, before = following[part[:-1], env], seen[part[1:], env]
+        for (_, current), (_, following) in zip(*leaves, strict=True):
+            for start in range(0, len(is_cut), _BLOCK_ROWS):
+                part = rows[start : start + _BLOCK_ROWS + 1]
+                after, before = following[part[:-1], env], current[part[1:], env]
                 differs = ((after != before) & (after == after)).reshape(len(after), -1)  # not NaN
                 is_cut[start : start + len(after)] |= differs.any(axis=1)
         return is_cut
