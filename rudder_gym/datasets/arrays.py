@@ -22,7 +22,8 @@ SUFFIXES = (".npz", ".h5", ".hdf5")
 _NEEDED = ("observations", "actions", "rewards")
 _FLAGS = (("terminals", "terminations", "dones"), ("timeouts", "truncations"))
 _READ = (*_NEEDED, "next_observations", *_FLAGS[0], *_FLAGS[1])
-_MOST_CATEGORIES = 10_000
+_MAX_CATEGORIES = 10_000
+"""Integers from 0 are read as categories if they are all below this."""
 
 
 def load_arrays(source: Mapping[str, Any] | Path) -> Episodes:
@@ -31,7 +32,7 @@ def load_arrays(source: Mapping[str, Any] | Path) -> Episodes:
     arrays = {name: trees.map_leaves(np.asarray, given[name]) for name in _READ if name in given}
     if lacking := [name for name in _NEEDED if name not in arrays]:
         raise ValueError(f"there is no array {lacking[0]!r}; there are {list(given)}")
-    rewards = _one_a_step(arrays["rewards"], "rewards")
+    rewards = _as_vector(arrays["rewards"], "rewards")
     for path, values in trees.leaves(arrays):
         if values.shape[:1] != rewards.shape or values.dtype.kind not in "biuf":
             raise ValueError(
@@ -77,7 +78,7 @@ def space_of(*arrays: np.ndarray) -> spaces.Space:
     first = arrays[0]
     if first.dtype.kind in "iu" and first.ndim == 1:
         low, high = min(each.min() for each in arrays), max(each.max() for each in arrays)
-        if low >= 0 and high < _MOST_CATEGORIES:
+        if low >= 0 and high < _MAX_CATEGORIES:
             return spaces.Discrete(int(high) + 1)
     if first.dtype in (np.uint8, bool):
         return spaces.Box(0, 1 if first.dtype == bool else 255, first.shape[1:], first.dtype.type)
@@ -88,14 +89,14 @@ def _indices(actions: np.ndarray) -> np.ndarray:
     return actions[:, 0] if actions.dtype.kind in "iu" and actions.shape[1:] == (1,) else actions
 
 
-def _one_a_step(values: Any, name: str) -> np.ndarray:
+def _as_vector(values: Any, name: str) -> np.ndarray:
     if np.ndim(values) == 0 or values.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must have shape (N,) or (N, 1), got {np.shape(values)}")
     return values.ravel()
 
 
 def _flags(arrays: Mapping[str, Any], names: tuple[str, ...], count: int) -> np.ndarray:
-    found = [_one_a_step(arrays[name], name) for name in names if name in arrays]
+    found = [_as_vector(arrays[name], name) for name in names if name in arrays]
     return found[0] > 0 if found else np.zeros(count, bool)
 
 
@@ -104,7 +105,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         return read_arrays(path, prefixes=_READ)
     h5py, found = require("h5py", extra="tables"), {}
     with h5py.File(path) as file:
-        # This visits no links, and data that lies in other files is not the file's to give.
+        # This follows no links. External and virtual datasets are skipped: they read other files.
         file.visititems(lambda name, item: found.update({name: item}))
         found = {
             name: item

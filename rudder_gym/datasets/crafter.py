@@ -13,7 +13,8 @@ from rudder_gym.data.frames import Frames
 from rudder_gym.datasets import recordings
 
 _ACTIONS = 17
-_FULL = 9
+_MAX_COUNT = 9
+"""Crafter caps every item and vital at this, and the vitals start there."""
 _VITALS = ("health", "food", "drink", "energy")
 
 
@@ -92,6 +93,6 @@ def _inventory(arrays: dict[str, np.ndarray]) -> tuple[dict[str, object], spaces
     if not inventory:
         raise KeyError("ainventory_*")
     for name in inventory.keys() & _VITALS:  # the recorder fills row 0 with zeros
-        inventory[name][0] = _FULL
-    counts = spaces.Dict({name: spaces.Box(0, _FULL, (), np.int64) for name in inventory})
+        inventory[name][0] = _MAX_COUNT
+    counts = spaces.Dict({name: spaces.Box(0, _MAX_COUNT, (), np.int64) for name in inventory})
     return {"inventory": inventory}, spaces.Dict({"inventory": counts})

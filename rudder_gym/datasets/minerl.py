@@ -179,5 +179,5 @@ def _with_space(values: np.ndarray, name: str, root: str) -> tuple[np.ndarray, s
         return np.array([space.index(value) for value in distinct])[which.ravel()], space
     if root == "action" and values.ndim == 1:
         return values, spaces.Discrete(2)
-    # Recorded players pass the declared bounds, as with the camera.
+    # Recorded values exceed the declared bounds, as with the camera.
     return values.astype(np.float32, copy=False), spaces.Box(-np.inf, np.inf, values.shape[1:])

@@ -14,6 +14,7 @@ from rudder_gym._util.trees import leaves, path_name
 from rudder_gym.data.episodes import Episode, Episodes, check_episode
 
 MAX_RECORDING_BYTES = 2**30
+"""By default, a file that unpacks to more than 1 GiB is refused."""
 Recording = tuple[Episode, spaces.Space, spaces.Space]
 
 
@@ -38,7 +39,7 @@ def final_reward(steps: int, success: bool) -> np.ndarray:
 def read_recordings(
     paths: Sequence[Path], read: Callable[[Path], Recording], skip_damaged: bool
 ) -> Episodes:
-    """Read each path. One is damaged if it cannot be read, or has unusual entries."""
+    """Read each path. One is damaged if it cannot be read, or its entries differ from most."""
 
     def reject(path: Path, why: object) -> None:
         if not skip_damaged:
@@ -58,10 +59,12 @@ def read_recordings(
     if not found:
         raise ValueError(f"no episodes: all {len(paths)} demonstrations are damaged")
     layouts = {path: _layout(recording) for path, recording in found.items()}
-    usual = Counter(layouts.values()).most_common(1)[0][0]
+    commonest = Counter(layouts.values()).most_common(1)[0][0]
     for path, layout in layouts.items():
-        if layout != usual:
-            reject(path, f"it differs from the others in {sorted({e[0] for e in layout ^ usual})}")
+        if layout != commonest:
+            reject(
+                path, f"it differs from the others in {sorted({e[0] for e in layout ^ commonest})}"
+            )
             del found[path]
     _, observation_space, action_space = next(iter(found.values()))
     return Episodes([episode for episode, _, _ in found.values()], observation_space, action_space)

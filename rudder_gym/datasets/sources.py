@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,16 @@ OPTIONS_OF = {
     "array": set(),
     "replay buffer": set(),
 }
+
+
+class _ReaderDefault:
+    """Marks an option that was not passed. None cannot, since it is a value of `success`."""
+
+    def __repr__(self) -> str:
+        return "<default>"
+
+
+_DEFAULT: Any = _ReaderDefault()
 
 
 def kind_of(source: Any) -> str:
@@ -67,21 +77,65 @@ def files_of(source: str) -> list[Path]:
     return list(path.glob("*.npz")) if kind == "Crafter" else [path]
 
 
-def load(source: Any, **options: Any) -> Episodes:
+def load(
+    source: Any,
+    *,
+    episode: str = _DEFAULT,
+    action: str | Sequence[str] = _DEFAULT,
+    reward: str = _DEFAULT,
+    order: str | None = _DEFAULT,
+    observation: str | Sequence[str] | None = _DEFAULT,
+    reward_per: str | None = _DEFAULT,
+    decimal: str | None = _DEFAULT,
+    encoding: str | None = _DEFAULT,
+    success: float | str | None = _DEFAULT,
+    env_id: str | None = _DEFAULT,
+    images: bool = _DEFAULT,
+    skip_damaged: bool = _DEFAULT,
+    max_bytes: int = _DEFAULT,
+) -> Episodes:
     """Read recorded play of any kind. No code from a file is run.
 
     Args:
         source: A table with one row a step (a DataFrame, or a CSV or Parquet file); D4RL-style
             arrays (a dict, or an .npz or HDF5 file); an SB3 replay buffer; a Minari dataset or its
             id; or a folder of MineRL or Crafter recordings.
-        options: Those of `load_minerl` or `load_crafter`, or for a table these:
-            episode, action, reward: Their columns, by default so named. An action may have several.
-            order: The column of numbers or dates that orders an episode. By default the rows do.
-            observation: Its columns. By default all the others.
-            reward_per: "step" or "episode", if it should not be told from the rewards.
-            decimal: "." or ",", if it cannot be told from the numbers.
-            encoding: That of a CSV file, if it is not UTF-8.
+        episode: Tables: the column that names a row's episode. By default "episode".
+        action: Tables: the action's column or columns. By default "action".
+        reward: Tables: the reward's column. By default "reward".
+        order: Tables: the column of numbers or dates that orders an episode. By default the rows
+            are in order.
+        observation: Tables: the observation's columns. By default all the others.
+        reward_per: Tables: "step" or "episode". By default it is inferred from the rewards.
+        decimal: Tables: "." or ",". By default it is inferred from the numbers.
+        encoding: CSV files: by default UTF-8.
+        success: MineRL: the reward that counts as a success, as in `load_minerl`; by default
+            "auto". Crafter: the achievement that does, as in `load_crafter`; by default None.
+        env_id: MineRL: which environment to read, if the folder holds several.
+        images: Crafter: observe the pictures. By default the inventory is observed.
+        skip_damaged: MineRL and Crafter: warn about a damaged recording and go on. By default it
+            raises a ValueError.
+        max_bytes: MineRL and Crafter: refuse a file that unpacks to more. By default 1 GiB.
+
+    Raises:
+        TypeError: If an option is passed that does not apply to this kind of data.
     """
+    arguments = {
+        "episode": episode,
+        "action": action,
+        "reward": reward,
+        "order": order,
+        "observation": observation,
+        "reward_per": reward_per,
+        "decimal": decimal,
+        "encoding": encoding,
+        "success": success,
+        "env_id": env_id,
+        "images": images,
+        "skip_damaged": skip_damaged,
+        "max_bytes": max_bytes,
+    }
+    options: dict[str, Any] = {k: value for k, value in arguments.items() if value is not _DEFAULT}
     kind = kind_of(source)
     if unused := options.keys() - OPTIONS_OF[kind]:
         raise TypeError(f"{min(unused)} does not apply to {kind} data")

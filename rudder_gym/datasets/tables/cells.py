@@ -15,15 +15,17 @@ from rudder_gym.datasets.tables.files import PLAIN_NUMBER, TEXT, Table, folded, 
 
 MAX_CATEGORIES = 1000
 _MISSING = ["", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "-", "?"]
-_MOSTLY = 0.5
-"""A column is of numbers if more than this share of its filled cells are."""
+_MIN_NUMERIC_SHARE = 0.5
+"""A column is numeric if more than this share of its filled cells are numbers."""
 _NUMBER = r"[-+]?(?:\d{{1,3}}(?:{group}\d{{3}})+|\d*)(?:{mark}\d*)?(?:[eE][-+]?\d+)?"
 _PATTERNS = {
     mark: _NUMBER.format(mark=re.escape(mark), group=f"[{other} '\u00a0\u202f]")
     for mark, other in (".,", ",.")
 }
-_UNCLEAR = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+"""A number such as 1,234, whose mark may be decimal or separate thousands."""
 _SAMPLED_ROWS = 10_000
+"""Look for the decimal mark in this many rows first, and only then in all."""
 
 
 class Cells:
@@ -31,7 +33,7 @@ class Cells:
 
     Args:
         table: The table.
-        decimal: "." or ",", or None to tell it from the numbers in `numeric`.
+        decimal: "." or ",", or None to infer it from the numbers in `numeric`.
         numeric: The columns that may be read as numbers.
     """
 
@@ -84,13 +86,13 @@ class Cells:
         given = self._given(column)
         is_typed = given.dtype.kind in "Mm"
         if not is_typed and (numbers := self.numbers(column)) is not None:
-            readings = [pd.Series(numbers)]
+            parses = [pd.Series(numbers)]
         else:
             codes, spellings = pd.factorize(self.text(column))
-            readings = [given] if is_typed else [each[codes] for each in _dates(spellings)]
-        whole = [each.rank(method="dense").to_numpy() for each in readings if each.notna().all()]
+            parses = [given] if is_typed else [each[codes] for each in _dates(spellings)]
+        whole = [each.rank(method="dense").to_numpy() for each in parses if each.notna().all()]
         if not whole:
-            best = min(readings, key=lambda each: each.isna().sum())
+            best = min(parses, key=lambda each: each.isna().sum())
             cause = "the order must be numbers, or dates that are all spelled alike"
             self.refuse(best.isna().to_numpy().argmax(), column, cause)
         return whole
@@ -100,7 +102,7 @@ class Cells:
         """The decimal mark. Only a number such as 1,234 can be read both ways."""
         if self._decimal:
             return self._decimal
-        unclear = None
+        ambiguous = None
         columns = [c for c in self._numeric if self._given(c).dtype.kind not in "biuf"]
         for rows in (_SAMPLED_ROWS, None):
             for column in columns:
@@ -111,12 +113,14 @@ class Cells:
                 votes = {mark: (fits[mark] & ~fits[other]).sum() for mark, other in (".,", ",.")}
                 if any(votes.values()):
                     return max(votes, key=votes.__getitem__)
-                is_unclear = text.str.fullmatch(_UNCLEAR).to_numpy(bool)
-                if self.table.separator in (",", None):  # there, 1.234 is as plain as it looks
-                    is_unclear = is_unclear & text.str.contains(",").to_numpy(bool)
-                unclear = unclear or (is_unclear.any() and (is_unclear.argmax(), column))
-        if unclear:
-            self.refuse(*unclear, "that may be a decimal or a thousand; give decimal as '.' or ','")
+                is_ambiguous = text.str.fullmatch(_AMBIGUOUS).to_numpy(bool)
+                if self.table.separator in (",", None):  # there, 1.234 is a decimal
+                    is_ambiguous = is_ambiguous & text.str.contains(",").to_numpy(bool)
+                ambiguous = ambiguous or (is_ambiguous.any() and (is_ambiguous.argmax(), column))
+        if ambiguous:
+            self.refuse(
+                *ambiguous, "that may be a decimal or a thousand; give decimal as '.' or ','"
+            )
         return "."
 
     def _given(self, column: int) -> pd.Series:
@@ -137,7 +141,7 @@ class Cells:
         return _as_floats(plain)
 
     def _if_plain(self, text: pd.Series) -> np.ndarray | None:
-        """The numbers, if all are spelled as a program writes them. This takes a pass, not ten."""
+        """The numbers, if all are spelled as a program writes them. This is the fast path."""
         if not (text.str.fullmatch(PLAIN_NUMBER).all() and (is_filled := text != "").any()):
             return None
         if text.str.contains("," if self.decimal == "." else ".", regex=False).any():
@@ -166,17 +170,17 @@ def _are_missing(text: pd.Series) -> np.ndarray:
 
 
 def _are_mostly(is_number: np.ndarray, text: pd.Series) -> bool:
-    return bool(is_number.sum() > _MOSTLY * np.count_nonzero(~_are_missing(text)))
+    return bool(is_number.sum() > _MIN_NUMERIC_SHARE * np.count_nonzero(~_are_missing(text)))
 
 
 def _dates(spellings: pd.Index) -> list[pd.Series]:
     """The dates as ISO 8601, or else as each format that fits the first: day first or month."""
     text = pd.Series(spellings)
-    readings = [pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)]
-    if readings[0].notna().any():
-        return readings
+    parses = [pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)]
+    if parses[0].notna().any():
+        return parses
     for is_day_first in (False, True):
         with warnings.catch_warnings(), suppress(ValueError, OverflowError):
             warnings.simplefilter("ignore")  # pandas warns where the order is not the one asked for
-            readings.append(pd.to_datetime(text, dayfirst=is_day_first, errors="coerce", utc=True))
-    return readings
+            parses.append(pd.to_datetime(text, dayfirst=is_day_first, errors="coerce", utc=True))
+    return parses

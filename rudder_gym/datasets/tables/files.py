@@ -17,10 +17,17 @@ import pyarrow.parquet as pq
 
 from rudder_gym._util.files import replacing
 
-MAX_BYTES, MAX_CELLS = 4 * 2**30, 500_000_000
+MAX_BYTES = 4 * 2**30
+"""A file of more than 4 GiB is refused."""
+MAX_CELLS = 500_000_000
+"""So is a Parquet file with more cells, since a small one can unpack to many."""
 TEXT = "string[pyarrow]"
 _SEPARATORS = ",;\t|"
-_SEARCHED_ROWS, _SEARCHED_CHARACTERS, _CHUNK_ROWS = 100, 2**22, 50_000
+_SEARCHED_ROWS = 100
+_SEARCHED_CHARACTERS = 2**22
+"""The header must lie within this many rows and characters of the top."""
+_CHUNK_ROWS = 50_000
+"""Parse a CSV file this many rows at a time."""
 PLAIN_NUMBER = r"(?:-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)?"
 """A number as a program writes it, or nothing."""
 _FORMULA = r"(?s:[=@]|[-+].)"
@@ -76,7 +83,7 @@ class Table:
 
 
 def folded(name: str) -> str:
-    """`name` without the differences that people do not mean."""
+    """`name` case-folded, with its whitespace normalised."""
     return " ".join(name.split()).casefold()
 
 

@@ -23,6 +23,7 @@ from rudder_gym.envs.old_gym import Enum
 
 NEW_COLUMN, TRUNCATED = "redistributed_reward", "truncated"
 _QUANTITY = r"[-+]?[$€£¥] ?[-+]?[\d., ]+|[-+]?[\d., ]+[^\d., ]\D{0,7}"
+"""A number with a currency sign or a unit, such as "$5" or "3 kg"."""
 Names = str | Sequence[str]
 Entries = dict[str, tuple[np.ndarray, spaces.Space]]
 
@@ -74,7 +75,7 @@ def read_log(
     if len({ids, paid, *chosen}) < 2 + len(chosen) or paid in seen:
         raise ValueError("the episode, action and reward need columns of their own")
     cells = Cells(table, decimal, [paid, *seen, *chosen])
-    _refuse_overhang(cells)
+    _refuse_extra_cells(cells)
 
     ranked, edges, names = _sorted_rows(cells, ids, times)
     actions, has_action = _actions(cells, chosen, ranked, edges)
@@ -124,7 +125,7 @@ def _one(table: Table, name: str) -> int:
     return found[0]
 
 
-def _refuse_overhang(cells: Cells) -> None:
+def _refuse_extra_cells(cells: Cells) -> None:
     for column in reversed(range(len(cells.table.names))):
         if cells.table.names[column]:
             return
@@ -139,19 +140,19 @@ def _sorted_rows(
     codes, names = pd.factorize(cells.text(ids))
     if "" in names:
         cells.refuse((codes == names.get_loc("")).argmax(), ids, "each row needs its episode")
-    if (is_twin := names.str.casefold().duplicated()).any():
+    if (is_case_variant := names.str.casefold().duplicated()).any():
         cause = "another episode's name differs from that by letter case alone"
-        cells.refuse((codes == is_twin.argmax()).argmax(), ids, cause)
+        cells.refuse((codes == is_case_variant.argmax()).argmax(), ids, cause)
     edges = np.append(0, np.cumsum(np.bincount(codes)))
     if times is None:
         return np.argsort(codes, kind="stable"), edges, names.tolist()
-    readings = cells.times(times)
-    ranked, *others = (np.lexsort((reading, codes)) for reading in readings)
+    orderings = cells.times(times)
+    ranked, *others = (np.lexsort((ordering, codes)) for ordering in orderings)
     for other in others:
         if (other != ranked).any():
             cause = "the day or the month may come first; write dates as 2024-01-31"
             cells.refuse(ranked[(other != ranked).argmax()], times, cause)
-    is_tied = (np.diff(readings[0][ranked]) == 0) & (np.diff(codes[ranked]) == 0)
+    is_tied = (np.diff(orderings[0][ranked]) == 0) & (np.diff(codes[ranked]) == 0)
     if is_tied.any():
         cause = "so does another row of that episode, and their order is unknown"
         cells.refuse(ranked[is_tied.argmax() + 1], times, cause)
@@ -224,7 +225,7 @@ def _rewards(
 def _observations(
     cells: Cells, columns: list[int], ranked: np.ndarray, edges: np.ndarray
 ) -> Entries:
-    """A missing number is the episode's latest, or else the column's median, and is flagged."""
+    """Fill a missing number forward in its episode, or else with the median, and add a flag."""
     entries: Entries = {}
     first_rows = np.repeat(edges[:-1], np.diff(edges))
     for column in columns:
