@@ -9,24 +9,32 @@ import numpy as np
 
 from rudder_gym.encoding.features import Encoder
 
-_FEW_VALUES, _LEVELS = 32, 8
-"""A feature with more values than the first is cut at as many levels as the second."""
-_ROUNDING = 1e-4
-_LEAST_TICKS = 3
-_SMOOTH = 0.5
-"""A feature of many values whose autocorrelation is lower than this is taken for noise."""
-_ENTANGLED, _SAME_JUMP, _MOST_JUMPS = 8, 0.9, 256
-"""The fewest features in a code, the cosine between jumps of one kind, and the most kinds."""
+_MAX_DISCRETE_VALUES = 32
+"""A feature with more distinct values than this is continuous."""
+_THRESHOLDS = 8
+"""A continuous feature is tested against this many evenly spaced thresholds."""
+_TOLERANCE = 1e-4
+"""Ranges are widened by this, in encoded units, to absorb rounding."""
+_MIN_TICKS = 3
+"""A feature is a clock if it is the same in every run, and changes at least this many times."""
+_MIN_AUTOCORRELATION = 0.5
+"""A continuous feature with a lower lag-1 autocorrelation is ignored as noise."""
+_MIN_EMBEDDING_WIDTH = 8
+"""This many continuous features that jump together are taken for an embedding of a state."""
+_MIN_JUMP_COSINE = 0.9
+"""Two jumps of an embedding are of one kind if their cosine similarity is at least this."""
+_MAX_JUMPS = 256
+"""The most kinds of jump."""
 
 
 @dataclass(frozen=True, eq=False)
 class Conditions:
-    """K conditions, each that one reading lies from `lows` to `highs`.
+    """K conditions, each that one column lies from `lows` to `highs`.
 
-    The readings are the D features, and then the cosine of their change with each of `jumps`.
+    The columns are the D features, and then the cosine of their change with each of `jumps`.
 
     Attributes:
-        columns: (K,) which reading.
+        columns: (K,) which column each tests.
         lows: (K,).
         highs: (K,).
         jumps: (J, D) unit vectors.
@@ -44,8 +52,8 @@ class Conditions:
         """(B, K) which hold after steps from the observations `before` to those `after`, (B, D)."""
         if len(self.jumps):
             after = np.hstack([after, _directions(after - before, self.jumps) @ self.jumps.T])
-        readings = after[:, self.columns]
-        return (readings >= self.lows) & (readings <= self.highs)
+        values = after[:, self.columns]
+        return (values >= self.lows) & (values <= self.highs)
 
     def along(self, run: np.ndarray) -> np.ndarray:
         """(T+1, K) which hold at each of a run's observations, (T+1, D)."""
@@ -72,26 +80,28 @@ class Conditions:
 def proposals(
     successes: Sequence[np.ndarray], failures: Sequence[np.ndarray], encoder: Encoder
 ) -> Iterator[Conditions]:
-    """The conditions worth testing on runs of observations (T+1, D), a few at a time."""
+    """The candidate conditions for runs of observations (T+1, D), a few at a time."""
     seen = np.concatenate(successes)
     changes = np.concatenate([np.diff(run, axis=0) for run in successes])
     values = [np.unique(column) for column in seen.T]
-    is_graded = np.array([len(each) > _FEW_VALUES for each in values])
+    is_continuous = np.array([len(each) > _MAX_DISCRETE_VALUES for each in values])
     is_usable = ~_clocks([*successes, *failures])
-    is_code = _code(changes, is_graded & is_usable)
-    is_noise = is_graded & (np.mean(changes**2, axis=0) > 2 * (1 - _SMOOTH) * seen.var(axis=0))
-    jumps = _kinds_of_jump(changes * is_code)
-    near = np.full(len(jumps), _SAME_JUMP)
+    is_embedding = _embedding(changes, is_continuous & is_usable)
+    is_noise = is_continuous & (
+        np.mean(changes**2, axis=0) > 2 * (1 - _MIN_AUTOCORRELATION) * seen.var(axis=0)
+    )
+    jumps = _kinds_of_jump(changes * is_embedding)
+    near = np.full(len(jumps), _MIN_JUMP_COSINE)
     yield Conditions(seen.shape[1] + np.arange(len(jumps)), near, near + np.inf, jumps)
-    for column in np.flatnonzero(is_usable & ~is_code & ~is_noise).tolist():
+    for column in np.flatnonzero(is_usable & ~is_embedding & ~is_noise).tolist():
         lows, highs = _ranges(values[column], _is_category(encoder, column))
-        yield Conditions(np.full(len(lows), column), lows - _ROUNDING, highs + _ROUNDING, jumps)
+        yield Conditions(np.full(len(lows), column), lows - _TOLERANCE, highs + _TOLERANCE, jumps)
 
 
 def _ranges(values: np.ndarray, is_category: bool) -> tuple[np.ndarray, np.ndarray]:
     """At least, at most and exactly each of a feature's sorted `values`."""
-    if len(values) > _FEW_VALUES:
-        rising = falling = np.linspace(values[0], values[-1], _LEVELS + 2)[1:-1]
+    if len(values) > _MAX_DISCRETE_VALUES:
+        rising = falling = np.linspace(values[0], values[-1], _THRESHOLDS + 2)[1:-1]
         exact = values[:0]
     else:  # to leave a category says nothing of where to
         rising, falling, exact = values[1:], values[: 0 if is_category else -1], values[1:-1]
@@ -105,27 +115,29 @@ def _clocks(runs: Sequence[np.ndarray]) -> np.ndarray:
     first = runs[0][:shortest]
     is_scheduled = np.all([(run[:shortest] == first).all(axis=0) for run in runs], axis=0)
     ticks = np.count_nonzero(np.diff(first, axis=0), axis=0)
-    # Runs that are all alike show no more than that a clock never rests.
-    least = shortest - 1 if is_scheduled.all() else min(_LEAST_TICKS, shortest - 1)
-    return is_scheduled & (ticks >= max(least, 2))
+    # If the runs are identical, only a feature that changes on every step counts as a clock.
+    min_ticks = shortest - 1 if is_scheduled.all() else min(_MIN_TICKS, shortest - 1)
+    return is_scheduled & (ticks >= max(min_ticks, 2))
 
 
-def _code(changes: np.ndarray, is_graded: np.ndarray) -> np.ndarray:
-    """(D,) which features mostly rest and then all jump at once, as a code of a state does."""
+def _embedding(changes: np.ndarray, is_continuous: np.ndarray) -> np.ndarray:
+    """(D,) which features are mostly constant and then jump together, as an embedding does."""
     is_moved = changes != 0
-    is_code = is_graded & (is_moved.mean(axis=0) < 0.5)
-    moved = is_moved[:, is_code]
-    is_one = is_code.sum() >= _ENTANGLED and moved[moved.any(axis=1)].mean() > 0.5
-    return is_code & is_one
+    is_embedding = is_continuous & (is_moved.mean(axis=0) < 0.5)
+    moved = is_moved[:, is_embedding]
+    moves_together = (
+        is_embedding.sum() >= _MIN_EMBEDDING_WIDTH and moved[moved.any(axis=1)].mean() > 0.5
+    )
+    return is_embedding & moves_together
 
 
 def _kinds_of_jump(changes: np.ndarray) -> np.ndarray:
     """(J, D) the directions of `changes`, each unlike those before it."""
     left = _directions(changes[changes.any(axis=1)], changes)
     kinds: list[np.ndarray] = []
-    while len(left) and len(kinds) < _MOST_JUMPS:
+    while len(left) and len(kinds) < _MAX_JUMPS:
         kinds.append(left[0])
-        left = left[left @ left[0] < _SAME_JUMP]
+        left = left[left @ left[0] < _MIN_JUMP_COSINE]
     return np.reshape(kinds, (len(kinds), changes.shape[1]))
 
 
@@ -146,7 +158,7 @@ def _name(encoder: Encoder, column: int, low: float, high: float) -> str:
     if _is_category(encoder, column):
         return name[1:-1].replace("=", " = ")
     relation = ">=" if high == np.inf else "<=" if low == -np.inf else "="
-    level = high - _ROUNDING if low == -np.inf else low + _ROUNDING
+    level = high - _TOLERANCE if low == -np.inf else low + _TOLERANCE
     # Rounded against the feature's range, so that float32 noise does not show.
     value = level / encoder.factor[column] + encoder.offset[column]
     return f"{name} {relation} {round(value, 4 + int(np.log10(encoder.factor[column]))) + 0:g}"

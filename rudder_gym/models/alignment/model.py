@@ -23,22 +23,22 @@ from rudder_gym.models.alignment.conditions import Conditions, proposals
 from rudder_gym.models.alignment.search import Strategy, align
 
 
-class Haste(NamedTuple):
-    """How credit sinks with time, so that standing still is worse than trying.
+class TimePenalty(NamedTuple):
+    """How credit falls with time, so that standing still is worse than trying.
 
     Attributes:
-        cost: The share of a success's worth that is lost evenly over the `time_limit`.
+        cost: The share of the success margin that is lost, linearly over the `time_limit`.
         time_limit: In steps.
-        fading: The rate, for each step since the latest progress, at which the advance fades.
+        decay: The exponential decay rate of progress credit, per step since the latest progress.
     """
 
     cost: float = 0.0
     time_limit: int = 1
-    fading: float = 0.0
+    decay: float = 0.0
 
     @classmethod
-    def of(cls, episodes: Episodes, is_success: np.ndarray) -> Haste:
-        """For the task of `episodes`. Only failures can show what is safe."""
+    def of(cls, episodes: Episodes, is_success: np.ndarray) -> TimePenalty:
+        """The penalty for the task of `episodes`. With fewer than 2 failures, there is none."""
         if np.count_nonzero(~is_success) < 2:
             return cls()
         lengths, last = np.array([(len(e), e.rewards[-1]) for e in episodes]).T
@@ -47,35 +47,37 @@ class Haste(NamedTuple):
         # A slow success may count as a failure, but it ends with more than a time-out does.
         gave_up = ~is_success & ~timed_out & (last <= last[timed_out].max(initial=-np.inf))
         if timed_out.sum() < 2 or gave_up.any():  # a fixed cost would reward giving up
-            return cls(fading=1 / lengths[is_success].mean())
-        # Where all last equally long, the cost serves only to keep the last step's remainder small.
+            return cls(decay=1 / lengths[is_success].mean())
+        # If all episodes are equally long, the cost only keeps the last step's remainder small.
         return cls(1.0 if lengths.min() < longest else 0.5, longest)
 
 
 @dataclass(frozen=True, eq=False)
 class ProgressPredictor(Predictor):
-    """The rewards so far, plus an advance on the prize for each stage that is reached.
+    """The rewards so far, plus a share of the success margin for each stage that is reached.
 
-    A state is [steps taken, rewards so far, prizes so far, the step of the latest progress, each
+    That share is withdrawn at a payout, which is a reward of at least half the margin.
+
+    A state is [steps taken, rewards so far, payouts so far, the step of the latest progress, each
     stage's score, the scores that count].
     A score is the number of stages in the best alignment that ends in that stage. It never falls,
     so no stage pays twice; but it does not count while a condition that it needs is undone.
 
     Attributes:
         strategy: The stages.
-        worth: What a success earns beyond a failure, in reward units.
-        haste: What time costs.
+        margin: What a success earns beyond a failure, in reward units.
+        time_penalty: How credit falls with time.
     """
 
     strategy: Strategy
-    worth: float
-    haste: Haste
+    margin: float
+    time_penalty: TimePenalty
     reads_actions = False
 
     @property
     def share(self) -> float:
         """The credit for one stage. One share is kept back, so that finishing pays too."""
-        return self.worth / (len(self.strategy.recurs) + 1)
+        return self.margin / (len(self.strategy.recurs) + 1)
 
     def start(self) -> np.ndarray:
         return np.zeros(4 + 2 * len(self.strategy.recurs))
@@ -86,12 +88,12 @@ class ProgressPredictor(Predictor):
         before = states[:, 4:middle]
         scores, counted = self._aligned(before, states[:, middle:], holds)
         after[:, 4:middle], after[:, middle:] = scores, counted
-        taken, paid, prizes, latest = after.T[:4]
+        taken, paid, payouts, latest = after.T[:4]
         taken += 1
         paid += steps.rewards
-        prizes += steps.rewards >= self.worth / 2
+        payouts += steps.rewards >= self.margin / 2
         np.copyto(latest, taken, where=scores.max(axis=1) > before.max(axis=1))
-        return after, self._credit(taken, paid, prizes, latest, counted.max(axis=1))
+        return after, self._credit(taken, paid, payouts, latest, counted.max(axis=1))
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
         holds = self.strategy.conditions.along(episode.observations)[1:]
@@ -106,15 +108,15 @@ class ProgressPredictor(Predictor):
             levels[t] = reached
         (best, progress), taken = levels.T, np.arange(1, len(episode) + 1)
         latest = np.maximum.accumulate(taken * (np.diff(best, prepend=0) > 0))
-        paid, prizes = np.cumsum([episode.rewards, episode.rewards >= self.worth / 2], axis=1)
-        return self._credit(taken, paid, prizes, latest, progress)
+        paid, payouts = np.cumsum([episode.rewards, episode.rewards >= self.margin / 2], axis=1)
+        return self._credit(taken, paid, payouts, latest, progress)
 
     def _credit(self, *tallies: np.ndarray) -> np.ndarray:
-        taken, paid, prizes, latest, progress = tallies
-        cost, time_limit, fading = self.haste
-        advance = self.share * progress * np.exp(fading * (latest - taken))
-        return paid + (prizes == 0) * (
-            advance - self.worth * cost * np.minimum(taken / time_limit, 1)
+        taken, paid, payouts, latest, progress = tallies
+        cost, time_limit, decay = self.time_penalty
+        advance = self.share * progress * np.exp(decay * (latest - taken))
+        return paid + (payouts == 0) * (
+            advance - self.margin * cost * np.minimum(taken / time_limit, 1)
         )
 
     def _aligned(
@@ -135,26 +137,27 @@ class ProgressPredictor(Predictor):
         for index, name in enumerate(conditions.names(encoders.observation)):
             kept = ", kept" if needed_until[index] > index else ""
             lines.append(f"{index + 1:3}. {name}{kept}")
-        if cost := self.worth * self.haste.cost / self.haste.time_limit:
+        if cost := self.margin * self.time_penalty.cost / self.time_penalty.time_limit:
             lines.append(f"Each step of the env costs {cost:.3g} until then.")
-        if self.haste.fading:
-            lines.append(f"Without progress, credit fades by {self.haste.fading:.1%} a step.")
+        if self.time_penalty.decay:
+            lines.append(f"Without progress, credit fades by {self.time_penalty.decay:.1%} a step.")
         return lines
 
     def to_state(self) -> dict[str, Any]:
         conditions, *order = self.strategy
+        # Files store the margin and the time penalty under these keys.
         return {
             "conditions": asdict(conditions),
             "order": order,
-            "worth": self.worth,
-            "haste": self.haste,
+            "worth": self.margin,
+            "haste": self.time_penalty,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> ProgressPredictor:
         """The inverse of `to_state`."""
         strategy = Strategy(Conditions(**state["conditions"]), *state["order"])
-        return cls(strategy, state["worth"], Haste(*state["haste"]))
+        return cls(strategy, state["worth"], TimePenalty(*state["haste"]))
 
 
 @register("alignment")
@@ -183,21 +186,21 @@ class AlignmentModel(Estimator):
 
     def _fit(self, episodes: Episodes) -> Fitted:
         is_success = successes(episodes.returns)
-        worth = success_margin(episodes, is_success)
+        margin = success_margin(episodes, is_success)
         encoders = self._fit_encoders(episodes.subset(is_success))
         encoded = encoders.encode(episodes)
         # What the last step shows is left out: that step has the env's own reward.
-        good, bad = (
+        succeeded, failed = (
             [
                 encoded[index].observations[: max(2, len(encoded[index]))]
                 for index in np.flatnonzero(wanted)
             ]
             for wanted in (is_success, ~is_success)
         )
-        strategy = align(proposals(good, bad, encoders.observation), good, bad)
-        if worth <= 0 or not len(strategy.conditions):
+        strategy = align(proposals(succeeded, failed, encoders.observation), succeeded, failed)
+        if margin <= 0 or not len(strategy.conditions):
             return PASS_THROUGH
-        predictor = ProgressPredictor(strategy, worth, Haste.of(episodes, is_success))
+        predictor = ProgressPredictor(strategy, margin, TimePenalty.of(episodes, is_success))
         # Its credit is bounded as it is, and rewards that come on time must not be clipped.
         return PredictorFit(encoders, predictor, Bound(np.inf, 1), Dynamics.fit(encoded))
 

@@ -15,16 +15,22 @@ import numpy as np
 
 from rudder_gym.models.alignment.conditions import Conditions
 
-_TIE_BREAK = 0.01  # far below the difference that one more onset makes
+_TIE_BREAK = 0.01
+"""An event's weight is 1 / its mean onsets, plus this times the share of steps that it holds."""
 _QUORUM = 0.8
 """The share of the runs that must agree on an event, and on the order of two."""
-_MOST_OFTEN, _MOST_RECURRENT = 4, 32
-"""How often an anchor may happen in a run, and how often any other event."""
-_SOONER = 0.75
-"""The chance with which a success must reach an anchor sooner than a failure does."""
-_PUNCTUAL = 0.1
-"""The weight of events that seem to come by the clock, as hunger does, where others compete."""
-_MOST_EVENTS, _MOST_STAGES = 1024, 128
+_MAX_ANCHOR_ONSETS = 4
+"""An anchor happens at most this many times in a run, on average."""
+_MAX_ONSETS = 32
+"""The same limit for any other event."""
+_MIN_SOONER_CHANCE = 0.75
+"""A success must reach an anchor sooner than a failure does with at least this probability."""
+_SCHEDULED_WEIGHT = 0.1
+"""Multiplies the weight of an event that seems to come on a schedule, as hunger does."""
+_MAX_EVENTS = 1024
+"""Align at most this many events, the rarest first."""
+_MAX_STAGES = 128
+"""A longer strategy is thinned evenly to at most this many stages."""
 
 
 class Strategy(NamedTuple):
@@ -58,12 +64,15 @@ def align(
     # Of events that come together, the one that lasts longest is the likeliest to matter.
     lasting = np.mean([truth.mean(axis=0) for truth in truths], axis=0)
     weights = 1 / np.maximum(counts, 1).mean(axis=0) + _TIE_BREAK * lasting
-    weights *= np.where(_is_punctual(conditions, successes), _PUNCTUAL, 1)
-    is_anchor = counts.mean(axis=0) <= _MOST_OFTEN
+    weights *= np.where(_is_scheduled(conditions, successes), _SCHEDULED_WEIGHT, 1)
+    is_anchor = counts.mean(axis=0) <= _MAX_ANCHOR_ONSETS
     if failures:
-        anyway = np.array([_first_times(conditions.along(run)) for run in failures])[:, None]
-        sooner = np.mean(times < anyway, axis=(0, 1)) + np.mean(times == anyway, axis=(0, 1)) / 2
-        is_anchor &= sooner >= _SOONER
+        failure_times = np.array([_first_times(conditions.along(run)) for run in failures])[:, None]
+        sooner = (
+            np.mean(times < failure_times, axis=(0, 1))
+            + np.mean(times == failure_times, axis=(0, 1)) / 2
+        )
+        is_anchor &= sooner >= _MIN_SOONER_CHANCE
     anchors = [_Stage(index, times[:, index]) for index in _chain(times, weights * is_anchor)]
     ends = _Stage(-1, np.array([len(truth) for truth in truths], float))
     stages = []
@@ -77,7 +86,7 @@ def align(
         for stage, kept in zip(stages, is_kept, strict=True)
         if kept or not stage.recurs or is_regular[stage.condition]
     ]
-    stages = stages[:: 1 + len(stages) // _MOST_STAGES]
+    stages = stages[:: 1 + len(stages) // _MAX_STAGES]
     return Strategy(
         conditions.subset(np.array([stage.condition for stage in stages], int)),
         np.array([stage.recurs for stage in stages], bool),
@@ -99,7 +108,7 @@ def _first_times(truth: np.ndarray) -> np.ndarray:
     return np.where(first > 0, first, np.inf)
 
 
-def _is_punctual(conditions: Conditions, runs: Sequence[np.ndarray]) -> np.ndarray:
+def _is_scheduled(conditions: Conditions, runs: Sequence[np.ndarray]) -> np.ndarray:
     """(K,) whether a condition's feature first changes on the same step in most `runs`."""
     firsts = np.array([_first_times(run != run[0]) for run in runs])
     is_same = np.count_nonzero(firsts == np.median(firsts, axis=0), axis=0) >= _quorum(len(runs))
@@ -116,10 +125,10 @@ def _shared(proposed: Iterable[Conditions], runs: Sequence[np.ndarray]) -> Condi
         onsets = part(before, after) & ~part(earlier, before)
         counts = np.add.reduceat(onsets, starts, dtype=int)
         is_shared = np.count_nonzero(counts, axis=0) >= _quorum(len(runs))
-        is_kept = is_shared & (counts.mean(axis=0) <= _MOST_RECURRENT)
+        is_kept = is_shared & (counts.mean(axis=0) <= _MAX_ONSETS)
         kept.append(part.subset(is_kept))
         frequencies.append(counts.mean(axis=0)[is_kept])
-    rarest = np.argsort(np.concatenate(frequencies), kind="stable")[:_MOST_EVENTS]
+    rarest = np.argsort(np.concatenate(frequencies), kind="stable")[:_MAX_EVENTS]
     return Conditions.joined(kept).subset(np.sort(rarest))
 
 
@@ -153,17 +162,21 @@ def _between(
     weights: np.ndarray,
 ) -> list[_Stage]:
     """The recurring events that lie between two stages in too many runs for chance."""
-    times, surprise = np.full(counts.shape, np.inf), np.zeros(len(weights))
+    times, surprisal = np.full(counts.shape, np.inf), np.zeros(len(weights))
     for run in np.flatnonzero((left.times + 1 < right.times) & np.isfinite(right.times)).tolist():
         start, stop = int(left.times[run]), int(right.times[run])
         times[run] = start + _first_times(truths[run][start:stop])
         by_chance = -np.expm1(-np.maximum(counts[run], 1) * (stop - start) / len(truths[run]))
-        surprise -= np.log(np.where(np.isfinite(times[run]), by_chance, 1 - by_chance + 1e-9))
+        surprisal -= np.log(np.where(np.isfinite(times[run]), by_chance, 1 - by_chance + 1e-9))
     is_regular = (np.ptp(counts, axis=0) == 0) & (len(truths) > 2)
-    is_telling = (is_regular | (surprise > np.log(len(weights)) + 1)) & (counts.mean(axis=0) > 1)
-    is_telling[left.condition] = False  # or doing one thing over again would pay
-    is_telling[right.condition] &= right.condition < 0
-    return [_Stage(index, times[:, index], True) for index in _chain(times, weights * is_telling)]
+    is_significant = (is_regular | (surprisal > np.log(len(weights)) + 1)) & (
+        counts.mean(axis=0) > 1
+    )
+    is_significant[left.condition] = False  # or doing one thing over again would pay
+    is_significant[right.condition] &= right.condition < 0
+    return [
+        _Stage(index, times[:, index], True) for index in _chain(times, weights * is_significant)
+    ]
 
 
 def _needed_until(stages: Sequence[_Stage], truths: Sequence[np.ndarray]) -> np.ndarray:
