@@ -6,6 +6,7 @@ import crafter
 import gymnasium as gym
 import minari
 import numpy as np
+import pyarrow.dataset
 import pytest
 from minari.data_collector import EpisodeBuffer
 
@@ -212,7 +213,14 @@ def test_minari_data_may_hold_actions_that_the_env_clipped(write_minari):
     assert load_minari(write_minari(episodes))[0].actions.max() == pytest.approx(2.1)
 
 
-def test_a_long_arrow_episode_is_read_whole_or_refused(write_minari):
+def test_a_long_arrow_episode_is_read_whole_or_refused(write_minari, monkeypatch):
+    write = pyarrow.dataset.write_dataset
+
+    def write_in_order(*arguments, preserve_order=True, **options):
+        # Minari passes an option of pyarrow 21, and job-shop-lib requires an older pyarrow.
+        write(*arguments, use_threads=False, **options)
+
+    monkeypatch.setattr(pyarrow.dataset, "write_dataset", write_in_order)
     long = rg.Episode(np.zeros(40_001, int), np.zeros(40_000, int), np.ones(40_000))
     episodes = rg.Episodes([long], gym.spaces.Discrete(2), gym.spaces.Discrete(2))
     dataset = write_minari(episodes, data_format="arrow")
