@@ -58,7 +58,7 @@ def test_the_metric_has_the_dense_gradient():
 @pytest.mark.parametrize("steps", [1, 40, 3000])
 def test_reset_max_equals_a_loop_over_time(steps):
     torch.manual_seed(0)
-    network = KeyNetwork("reset-max", "none", 3, np.array([0, 2]))
+    network = KeyNetwork.untrained("reset-max", "none", 3, np.array([0, 2]))
     network.history.gate.weight.data *= 20
     features = torch.randn(2, steps, 3) * (torch.rand(2, steps, 3) < 0.3)
     patterns, _ = network.history(features, torch.zeros(2, network.state_size))

@@ -34,6 +34,8 @@ _BATCH_EPISODES = 4
 _SAMPLED_STEPS = 64
 """Steps drawn from each of them, whose mean output is regressed on return / length."""
 _LEARNING_RATE = 3e-4
+_BLOCK_STEPS = 4096
+"""The basis is computed for this many steps at once, which bounds memory on long episodes."""
 
 
 class SumPredictor(Predictor):
@@ -72,7 +74,13 @@ class FourierPredictor(SumPredictor):
         return np.concatenate([features, features * features, cosines], axis=1)
 
     def terms(self, features: np.ndarray) -> np.ndarray:
-        return self.basis(features, np.float64) @ self.weights + self.constant
+        terms = [self.basis(rows, np.float64) @ self.weights for rows in _in_blocks(features)]
+        return np.concatenate(terms) + self.constant
+
+    def basis_sum(self, features: np.ndarray) -> np.ndarray:
+        """The sum of `basis` over an episode's steps."""
+        blocks = (self.basis(rows, np.float32) for rows in _in_blocks(features))
+        return np.sum([block.sum(axis=0, dtype=np.float64) for block in blocks], axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +137,18 @@ class AdditiveModel(SummarisedModel):
         return (MLPPredictor if self.network == "mlp" else FourierPredictor)(**state)
 
 
+def _in_blocks(features: np.ndarray) -> list[np.ndarray]:
+    return [
+        features[start : start + _BLOCK_STEPS] for start in range(0, len(features), _BLOCK_STEPS)
+    ]
+
+
 def fit_fourier(episodes: Sequence[EncodedEpisode], seed: int) -> FourierPredictor:
     """Regress each episode's return on the sum of its steps' basis functions."""
     sample = np.concatenate([episode_features(e, False)[:: 1 + len(e) // 64] for e in episodes])
     unfitted = _random_basis(sample.std(axis=0), np.random.default_rng(seed))
     sums = [
-        unfitted.basis(episode_features(episode, False), np.float32).sum(axis=0, dtype=np.float64)
+        unfitted.basis_sum(episode_features(episode, False))
         for episode in progress(episodes, "fitting the additive model")
     ]
     returns = np.array([episode.total_reward for episode in episodes])

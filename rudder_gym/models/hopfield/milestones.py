@@ -164,15 +164,8 @@ class MilestoneHistory:
         self, episodes: Sequence[EncodedEpisode], dtype: type
     ) -> tuple[np.ndarray, np.ndarray]:
         """The pattern before each step, episode after episode, and each episode's final one."""
-        lengths = np.array([len(episode) for episode in episodes])
-        observations = np.concatenate([episode.observations for episode in episodes])
-        if not self._parts[-1].stop:
-            patterns: np.ndarray = self._with_readout(observations).astype(dtype, copy=False)
-        else:
-            actions = np.concatenate([after_zeros(e.actions) for e in episodes])
-            patterns = self._run(observations, actions, lengths + 1, dtype)
-        finals = np.cumsum(lengths + 1) - 1
-        return np.delete(patterns, finals, axis=0), patterns[finals]
+        each = [self._along(episode).astype(dtype, copy=False) for episode in episodes]
+        return np.concatenate([rows[:-1] for rows in each]), np.array([rows[-1] for rows in each])
 
     def to_state(self) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -183,24 +176,28 @@ class MilestoneHistory:
             return observations
         return np.concatenate([observations, observations @ self.readout], axis=1)
 
-    def _run(
-        self, observations: np.ndarray, actions: np.ndarray, sizes: np.ndarray, dtype: type
-    ) -> np.ndarray:
-        # Longest first, so that the episodes still running are always the first few.
-        order = np.argsort(-sizes, kind="stable")
-        starts = (np.cumsum(sizes) - sizes)[order]
-        running = np.searchsorted(-sizes[order], -np.arange(sizes.max()))
-        states = np.tile(self.start(), (len(sizes), 1))
-        patterns = np.empty((0, 0))
-        for t, count in enumerate(running):
-            rows = starts[:count] + t
-            previous = observations[rows - 1] if t else np.zeros_like(observations[rows])
-            arrived = np.hstack([observations[rows], actions[rows], previous])
-            pattern = self.advance(states[:count], arrived)
-            if not t:
-                patterns = np.empty((len(observations), pattern.shape[1]), dtype)
-            patterns[rows] = pattern
-        return patterns
+    def _along(self, episode: EncodedEpisode) -> np.ndarray:
+        """(T + 1, P) what `advance` returns along `episode`, without a loop over its steps."""
+        pattern = [self._with_readout(episode.observations)]
+        if not self._parts[-1].stop:
+            return pattern[0]
+        actions, inputs = after_zeros(episode.actions), arrivals(episode) @ self.projection
+        if events := len(self.thresholds):
+            trigger, reset, counted, needed = self.milestones
+            happened = inputs[:, :events] > self.thresholds
+            counts = _sums_since(happened[:, counted], happened[:, reset] & (reset != NEVER))
+            ready, marked = counts >= needed, happened.any(axis=1, keepdims=True)
+            moves = _sums_since(actions.any(axis=1, keepdims=True), marked)
+            moved = _sums_since(actions, marked) - moves * self.action_centre
+            pattern += [
+                np.maximum.accumulate(ready & happened[:, trigger]),
+                np.minimum(counts / needed, 1),
+                ready,
+                after_zeros(happened)[_latest_row(marked)[:, 0]],
+                np.arcsinh(2 * moved) / 2,
+            ]
+        peaks, sums = np.split(inputs[:, events:], [self.peaks], axis=1)
+        return np.hstack([*pattern, np.maximum.accumulate(peaks), np.cumsum(sums, axis=0)])
 
     @cached_property
     def _parts(self) -> list[slice]:
@@ -209,6 +206,17 @@ class MilestoneHistory:
         moves = len(self.action_centre) if count else 0
         sizes = [0, count, count, events, moves, self.peaks, sums]
         return [slice(*edges) for edges in pairwise(np.cumsum(sizes).tolist())]
+
+
+def _latest_row(flags: np.ndarray) -> np.ndarray:
+    """For `flags` (T, K), the number from 1 of the latest row at which each was set, or else 0."""
+    return np.maximum.accumulate(flags * np.arange(1, len(flags) + 1)[:, None])
+
+
+def _sums_since(values: np.ndarray, resets: np.ndarray) -> np.ndarray:
+    """Running sums of `values` (T, K), which are 0 on each row where `resets` is set."""
+    totals = after_zeros(np.cumsum(values, axis=0, dtype=np.float64))
+    return totals[1:] - np.take_along_axis(totals, _latest_row(resets), axis=0)
 
 
 def _is_deterministic(episodes: Sequence[EncodedEpisode]) -> bool:
