@@ -164,7 +164,9 @@ class MilestoneHistory:
         self, episodes: Sequence[EncodedEpisode], dtype: type
     ) -> tuple[np.ndarray, np.ndarray]:
         """The pattern before each step, episode after episode, and each episode's final one."""
-        each = [self._along(episode).astype(dtype, copy=False) for episode in episodes]
+        each: list[np.ndarray] = [
+            self._along(episode).astype(dtype, copy=False) for episode in episodes
+        ]
         return np.concatenate([rows[:-1] for rows in each]), np.array([rows[-1] for rows in each])
 
     def to_state(self) -> dict[str, Any]:
@@ -187,7 +189,7 @@ class MilestoneHistory:
             happened = inputs[:, :events] > self.thresholds
             counts = _sums_since(happened[:, counted], happened[:, reset] & (reset != NEVER))
             ready, marked = counts >= needed, happened.any(axis=1, keepdims=True)
-            moves = _sums_since(actions.any(axis=1, keepdims=True), marked)
+            moves = _sums_since(np.abs(actions).sum(axis=1, keepdims=True) > 0, marked)
             moved = _sums_since(actions, marked) - moves * self.action_centre
             pattern += [
                 np.maximum.accumulate(ready & happened[:, trigger]),
