@@ -160,14 +160,14 @@ def pays_each_vote(env):
     return np.corrcoef(paid[1:-1], votes[1:-1])[0, 1] > 0.95
 
 
-def test_say_comes_back_after_one_freak_return():
+def test_say_comes_back_after_one_outlier():
     task = Votes()
     env = rg.RewardRedistribution(task)
     for seed, (count, task.offset) in enumerate([(200, 0), (1, 100), (100, 0)]):
         rg.collect(env, count, seed=seed)
     assert env.model.say == 1
     rg.collect(env, 150, seed=3)
-    assert env.model.episodes_fitted > 201  # the freak is among them
+    assert env.model.episodes_fitted > 201  # the outlier is among them
     assert env.model.say == 1 and pays_each_vote(env)
 
 

@@ -244,7 +244,7 @@ class AtTheLimit(Task):
 @pytest.mark.parametrize(("lights", "model"), [(0, "auto"), (0.04, "auto"), (0.04, "sparse")])
 def test_a_reward_that_is_on_time_at_the_limit_is_stored_as_it_was_paid(lights, model):
     env = rg.RewardRedistribution(gym.wrappers.TimeLimit(AtTheLimit(lights), 25), model)
-    agent = DQN("MlpPolicy", env, **QUIET).learn(900)
+    agent = DQN("MlpPolicy", env, **QUIET).learn(900, RedistributionCallback())
     rewards, actions = held(agent)
     np.testing.assert_allclose(
         rewards, agent.replay_buffer.observations[:900, 0, 0] * actions, atol=1e-4

@@ -6,6 +6,7 @@ import pytest
 
 import rudder_gym as rg
 from rudder_gym.core.capabilities import timing_of
+from rudder_gym.core.estimator import fit_of
 
 
 class Market(gym.Env):
@@ -56,7 +57,8 @@ def test_a_resting_model_follows_a_change_of_the_reward(noise):
     task.rate = 2.0
     fits_during(env, 100, seed=1)
     episode = rg.collect(task, 1, lambda _: 1, seed=2)[0]
-    slope = np.polyfit(episode.observations[1:-2, 0], env.model.redistribute(episode)[1:-1], 1)[0]
+    credit = np.diff(fit_of(env.model).late_credit(episode))  # without the value function
+    slope = np.polyfit(episode.observations[1:-1, 0], credit, 1)[0]
     assert slope == pytest.approx(2, abs=0.2)
 
 

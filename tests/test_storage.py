@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
+from benchmarks.envs.natural.probes import Loan
 from rudder_gym._util import archive
 from tests.conftest import KEY_CHEST
 from tests.learners import learner_of
@@ -122,12 +123,12 @@ def test_a_learner_file_for_another_env_changes_nothing():
 
 def test_newer_foreign_and_pickled_files_are_refused(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 3)
+        patch.setattr(archive, "FORMAT_VERSION", 4)
         model.save(tmp_path / "newer")
     np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))
     np.savez(tmp_path / "foreign.npz", numbers=np.ones(3))
     for path, message in (
-        (tmp_path / "newer", "version 3 is newer"),
+        (tmp_path / "newer", "version 4 is newer"),
         (tmp_path / "pickled.npz", "allow_pickle"),
         (tmp_path / "foreign.npz", "not a model file"),
         (FORMAT_1 / "counts.beliefs", "a beliefs file, not a model file"),
@@ -187,3 +188,21 @@ def test_every_kind_of_version_1_auto_model_keeps_its_choice_and_rewards(folder,
         for each in (model, rg.load_model(tmp_path / name)):
             assert each.choice == expected["choice"]
             np.testing.assert_allclose(each.redistribute(episode), expected["rewards"], atol=1e-6)
+
+
+def test_version_3_files_give_the_same_rewards(env):
+    folder = Path(__file__).parent / "format_3"
+    for name, expected in EXPECTED[FORMATS[1]]["models"].items():
+        paid = rg.load_model(folder / f"{name}.model").redistribute(EPISODE)
+        np.testing.assert_allclose(paid, expected, atol=1e-6)
+    shaped = rg.BeliefShaping(env, beliefs())
+    shaped.load_counts(folder / "counts.beliefs")
+    assert shaped.counts == {"right": 2, "any": {0: 1, 1: 2}}
+
+    expected = json.loads((folder / "expected.json").read_text())
+    episode = rg.Episode(*map(np.array, expected["episode"]))
+    wrapped = rg.RewardRedistribution(Loan())
+    wrapped.load_learner(folder / "foresight.learner")
+    assert (learner_of(wrapped).episodes_seen, len(learner_of(wrapped).episodes)) == (48, 24)
+    for model in (wrapped.model, rg.load_model(folder / "foresight.model")):
+        np.testing.assert_allclose(model.redistribute(episode), expected["rewards"], atol=1e-6)

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rudder_gym.auto.foresight import ValuePredictor
 from rudder_gym.auto.lags import LagFit, LagPredictor
 from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, segments_of
 from rudder_gym.auto.weighting import Weighting
@@ -17,6 +18,7 @@ from rudder_gym.core.capabilities import HasSources, Region, Source, regions_of
 from rudder_gym.core.estimator import Estimator, model_from_state, require_estimator
 from rudder_gym.core.fitted import Fitted
 from rudder_gym.core.model import ReturnModel
+from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.trackers import TrackerPool
 from rudder_gym.data.episodes import Episode
 from rudder_gym.data.steps import Rows, Steps
@@ -38,12 +40,14 @@ class Blend(Fitted):
         weighting: The members' weights, and every candidate's error.
         members: The fitted candidates that have weight, by name. They explain the late reward.
         bound: On the members' credit.
+        foresight: Predicts what the members will credit later. Only an online learner adds it.
     """
 
     timing: Timing
     weighting: Weighting
     members: Mapping[str, ReturnModel]
     bound: Bound
+    foresight: PredictorFit | None = None
 
     @property
     def has_credit(self) -> bool:
@@ -61,6 +65,10 @@ class Blend(Fitted):
         """Whether a reward is earned by the step that pays it."""
         return self.timing.kind == ON_TIME or self.weighting.fits_only_in_hindsight
 
+    def is_all_late(self) -> bool:
+        """Whether only the last step pays, for what earlier steps did."""
+        return self.timing.kind == AT_THE_END and not self.is_on_time()
+
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
         return self.timing.lags.gain(episode) if self.timing.lags else 0.0
@@ -73,9 +81,12 @@ class Blend(Fitted):
         if not self.has_credit:
             return paid
         if self.timing.kind == AT_THE_END:
-            return self._late_credit(episode)
+            credit = self.late_credit(episode)
+            if self.foresight:
+                credit[:-1] += self.foresight.predict(episode)[:-1]
+            return credit
         parts = segments_of(episode) if self.timing.kind == IN_SEGMENTS else [episode]
-        unpaid = np.concatenate([np.append(self._late_credit(part)[:-1], 0) for part in parts])
+        unpaid = np.concatenate([np.append(self.late_credit(part)[:-1], 0) for part in parts])
         if self.timing.lags:
             unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
         return paid + unpaid
@@ -107,10 +118,12 @@ class Blend(Fitted):
             lines.append(
                 f"{self.weighting.weights[name]:.0%} of the late credit: {member.describe()}"
             )
+        if self.foresight:
+            lines.append("A value function adds each step's change in the credit still to come.")
         return lines
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
-        for part in (*self.members.values(), self.timing.lags):
+        for part in (*self.members.values(), self.timing.lags, self.foresight):
             if part:
                 part.check_spaces(observation_space, action_space)
 
@@ -118,9 +131,10 @@ class Blend(Fitted):
         kind, lags, horizon = self.timing
         return {
             "timing": [kind, lags and lags.to_state(), horizon],
-            "weighing": self.weighting,
+            "weighting": self.weighting,
             "members": {name: require_estimator(m).to_state() for name, m in self.members.items()},
             "bound": self.bound,
+            "foresight": self.foresight and self.foresight.to_state(),
         }
 
     @classmethod
@@ -129,10 +143,14 @@ class Blend(Fitted):
         kind, lags, horizon = state["timing"]
         lags = lags and LagFit.from_state(lags, features, LagPredictor.from_state)
         members = {name: part_from_state(m, features) for name, m in state["members"].items()}
-        timing = Timing(kind, lags, horizon)
-        return cls(timing, Weighting(*state["weighing"]), members, Bound(*state["bound"]))
+        foresight = state["foresight"] and PredictorFit.from_state(
+            state["foresight"], features, ValuePredictor.from_state
+        )
+        weighting, bound = Weighting(*state["weighting"]), Bound(*state["bound"])
+        return cls(Timing(kind, lags, horizon), weighting, members, bound, foresight)
 
-    def _late_credit(self, episode: Episode) -> np.ndarray:
+    def late_credit(self, episode: Episode) -> np.ndarray:
+        """(T,) the members' weighted predictions."""
         unpaid, credit = episode.with_rewards(np.zeros(len(episode))), np.zeros(len(episode))
         for name, member in self.members.items():
             credit += self.weighting.weights[name] * member.predict(unpaid)
@@ -150,31 +168,38 @@ class BlendTrackers:
         self._paid, self._taken, self._taken_by_members = (np.zeros(count) for _ in range(3))
         self._members = {name: TrackerPool(count) for name in fit.members}
         self._lags = fit.timing.lags.trackers(count) if fit.timing.lags else None
+        self._foresight = fit.foresight.trackers(count) if fit.foresight else None
 
     def restart(self, row: int) -> None:
         self._paid[row] = self._taken[row] = 0
         self._restart_members(row)
-        if self._lags:
-            self._lags.restart(row)
+        for part in (self._lags, self._foresight):
+            if part:
+                part.restart(row)
 
     def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
         timing, unpaid = self._fit.timing, self._unpaid(rows, steps, peek)
-        if timing.kind == AT_THE_END and self._members:
-            return unpaid
         paid = self._paid[rows] + steps.rewards
+        is_settled = self._ends(rows, steps) & (not peek)
+        if not peek:
+            self._paid[rows] = paid
+            self._taken[rows] += 1
+        if timing.kind == AT_THE_END and self._members:
+            if self._foresight:
+                unpaid += self._foresight.step(rows, steps, peek) * ~is_settled
+            return unpaid
         if peek:
             return paid + unpaid
-        self._paid[rows] = paid
-        self._taken[rows] += 1
-        if steps.terminated is None or steps.truncated is None:
-            is_settled = self._taken[rows] == timing.horizon
-        else:
-            is_settled = steps.terminated | steps.truncated
         if timing.kind == IN_SEGMENTS:
             is_settled |= (ends_segment := steps.rewards != 0)
             for row in self._rows[rows][ends_segment].tolist():
                 self._restart_members(row)
         return np.where(is_settled, paid, paid + unpaid)
+
+    def _ends(self, rows: Rows, steps: Steps) -> np.ndarray:
+        if steps.terminated is None or steps.truncated is None:
+            return self._taken[rows] + 1 == self._fit.timing.horizon
+        return steps.terminated | steps.truncated
 
     def _unpaid(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
         """The members' credit, and the lagged reward that is pending."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +12,7 @@ import gymnasium as gym
 from rudder_gym._util.arguments import whole_number
 from rudder_gym.auto.blend import Blend, part_from_state
 from rudder_gym.auto.candidates import Candidate, Fallbacks, applicable, comparable, named
+from rudder_gym.auto.foresight import fit_value
 from rudder_gym.auto.timing import ON_TIME, Timing, find_timing, horizon_of
 from rudder_gym.auto.weighting import Weighting, weight_candidates
 from rudder_gym.core.adopted import adopt
@@ -18,6 +21,7 @@ from rudder_gym.core.capabilities import Source, checked_step, imitating_copy
 from rudder_gym.core.estimator import Estimator, require_estimator
 from rudder_gym.core.fitted import PASS_THROUGH, Fitted
 from rudder_gym.core.model import Inapplicable, ReturnModel, Traits, fitted_copy
+from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.registry import make_model, register
 from rudder_gym.data.compression import Compressor
 from rudder_gym.data.episodes import Episode, Episodes, all_equal
@@ -126,6 +130,27 @@ class AutoModel(Estimator):
         self._set_fit(self._imitation(episodes), episodes)
         return self
 
+    def with_foresight(self, recent: Episodes) -> AutoModel:
+        """A copy that also credits changes in the reward to come, as in the `recent` episodes.
+
+        It is the model itself unless all reward comes on the last step, a candidate that does not
+        foresee has earned the credit, and most episodes terminate. At a time limit, what is still
+        to come depends on a clock that is no part of the task.
+        """
+        blend, spaces = self._blend, (recent.observation_space, recent.action_space)
+        if not (blend and blend.is_all_late() and blend.weighting.convincing):
+            return self
+        leader = blend.members[self.choice].traits(*spaces)
+        ended = [episode for episode in recent if len(episode) > 1 and not episode.truncated]
+        if leader.foresees or leader.frames or len(ended) <= len(recent) / 2:
+            return self._with_fit(replace(blend, foresight=None)) if blend.foresight else self
+        episodes = recent.replaced(ended)
+        encoders = self._fit_encoders(episodes)
+        credits = list(map(blend.late_credit, episodes))
+        value = fit_value(encoders.encode(episodes), credits, self.seed)
+        foresight = PredictorFit(encoders, value, Bound.of(episodes))
+        return self._with_fit(replace(blend, foresight=foresight))
+
     def find_late_reward(self, episodes: Episodes) -> tuple[Timing, Episodes | None]:
         """When `episodes` pay, and episodes whose only reward is the late one, if there is any."""
         return self._find_timing(self._compressed(episodes))[:2]
@@ -152,6 +177,11 @@ class AutoModel(Estimator):
         if imitation.has_credit or all_equal(episodes.returns):
             return imitation
         return self._comparison(self._compressed(episodes))
+
+    def _with_fit(self, blend: Blend) -> AutoModel:
+        changed = copy.copy(self)
+        changed._fitted = blend
+        return changed
 
     def _imitation(self, episodes: Episodes) -> Fitted:
         for name, (model, traits) in self._candidates(episodes).items():

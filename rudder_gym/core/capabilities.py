@@ -75,6 +75,9 @@ class HasTiming(Protocol):
     def is_on_time(self) -> bool:
         """Whether a reward is earned by the step that pays it."""
 
+    def is_all_late(self) -> bool:
+        """Whether only the last step pays, for what earlier steps did."""
+
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
 
@@ -87,11 +90,22 @@ class CanImitate(Protocol):
         """Like `fit`, but learn what the successes share, without cross-validation."""
 
 
+@runtime_checkable
+class HasForesight(Protocol):
+    """A model that can add a value function, which depends on the agent's current policy."""
+
+    def with_foresight(self, recent: Episodes) -> ReturnModel:
+        """A copy whose value function is fitted on `recent`, or itself if it has no use for one."""
+
+
 class _UnknownTiming:
     def is_exact(self) -> bool:
         return False
 
     def is_on_time(self) -> bool:
+        return False
+
+    def is_all_late(self) -> bool:
         return False
 
     def lag_gain(self, episode: Episode) -> float:

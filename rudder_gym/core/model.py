@@ -52,6 +52,7 @@ class Traits:
             learner budgets memory. It raises a ValueError if the episode cannot be read.
         compares: Whether it learns from differences between returns.
         imitates: Whether it can learn from successes alone.
+        foresees: Whether its predictions include the reward that later steps will earn.
         complexity: Among candidates that the data cannot separate, the lowest wins. Built-in
             models have 1 to 4.
     """
@@ -61,6 +62,7 @@ class Traits:
     count_features: Callable[[Episode], int] = lambda episode: 0
     compares: bool = True
     imitates: bool = False
+    foresees: bool = False
     complexity: float = 10
 
     def readable(self, episodes: Episodes) -> np.ndarray:

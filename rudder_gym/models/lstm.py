@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rudder_gym._util.arguments import require_choice, whole_number
 from rudder_gym._util.progress import progress
+from rudder_gym.core.model import Traits
 from rudder_gym.core.predictor import Predictor
 from rudder_gym.core.recurrent import FrozenNetwork, episode_features, standardised_returns
 from rudder_gym.core.registry import register
@@ -154,6 +156,9 @@ class LSTMModel(SummarisedModel):
         self.learning_rate = PRESETS[preset][1] if learning_rate is None else learning_rate
         if not 0 <= self.learning_rate < np.inf:
             raise ValueError(f"learning_rate must be finite and not negative, got {learning_rate}")
+
+    def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
+        return replace(super().traits(observation_space, action_space), foresees=True)
 
     def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         arrays = [episode_features(episode, deltas=True) for episode in episodes]

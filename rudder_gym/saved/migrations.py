@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rudder_gym._util.archive import FORMAT_VERSION
 from rudder_gym.auto.timing import AT_THE_END, ON_TIME
 from rudder_gym.core.bound import HEADROOM
 from rudder_gym.models import DEFAULT_CANDIDATES
@@ -20,7 +21,7 @@ _KEY_NETWORK_ARGUMENTS = [8.0, False]
 
 def migrate(kind: str, version: int, state: State) -> State:
     """The `state` of a file of this `kind` and format `version`, in today's format."""
-    if kind == "beliefs":
+    if kind == "beliefs" or version == FORMAT_VERSION:
         return state
     if kind == "model":
         return _model(state, version)
@@ -44,6 +45,8 @@ def _model(state: State, version: int) -> State:
         # Version 2 kept the layout of a version 1 auto model that was loaded and saved again.
         if "predictor" in state.get("fit", ()):
             state["fit"] = _as_blend(state)
+        if "fit" in state:
+            state["fit"] |= {"weighting": state["fit"].pop("weighing"), "foresight": None}
     return state
 
 

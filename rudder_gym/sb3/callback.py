@@ -24,7 +24,7 @@ class RedistributionCallback(BaseCallback):
         relabel: For off-policy agents. "model" rewrites stored rewards when the model changes, as
             the wrapper alone does. "ircr" gives every step its episode's min-max-scaled return,
             which is neither causal nor sum-preserving, and needs no wrapper. None leaves the
-            buffer alone.
+            buffer alone, and an on-policy agent's too.
         checkpoint: Put the learner in every file that the agent is saved to from now on, and resume
             the one that the agent was loaded with.
     """

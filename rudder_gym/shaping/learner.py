@@ -15,7 +15,7 @@ from rudder_gym._util import trees
 from rudder_gym._util.archive import read_file, write_file
 from rudder_gym._util.arguments import whole_number
 from rudder_gym._util.files import FilePath
-from rudder_gym.core.capabilities import timing_of
+from rudder_gym.core.capabilities import HasForesight, timing_of
 from rudder_gym.core.estimator import model_from_state, require_estimator
 from rudder_gym.core.model import ReturnModel, fitted_copy
 from rudder_gym.data import buffer
@@ -29,6 +29,8 @@ from rudder_gym.shaping.say import HeldOutScore, Judge, Verdict
 from rudder_gym.shaping.schedule import Schedule
 
 FIRST_FIT = 4
+_RECENT_EPISODES = 96
+"""This many of the latest episodes stand for the current policy."""
 MAX_DEMONSTRATED_STEPS = 1_000_000
 
 
@@ -193,6 +195,8 @@ class Learner:
         refitted = self._refitted(verdict) if is_due else None
         if refitted is not None:
             self._learned, self.fits, self._version = refitted, self.fits + 1, self._version + 1
+        if refitted is not None or (self.fits and self._schedule.steps_to_foresight <= 0):
+            self._refit_foresight()
         say = self._judge.say_for(self._learned, verdict, is_as_given=not self.fits)
         if say != self._learned.say:
             self._learned = copy.copy(self._learned)  # running episodes keep theirs
@@ -281,6 +285,13 @@ class Learner:
             for _, values in trees.leaves(episode.observations)
         )
         return is_finite and episode.frames.keys() == self.episodes[-1].frames.keys()
+
+    def _refit_foresight(self) -> None:
+        self._schedule.plan_foresight()
+        if isinstance(self._learned, HasForesight):
+            recent = Episodes(self.episodes[-_RECENT_EPISODES:], *self.spaces)
+            if (model := self._learned.with_foresight(recent)) is not self._learned:
+                self._learned, self._version = model, self._version + 1
 
     def _refitted(self, verdict: Verdict) -> ReturnModel | None:
         from rudder_gym._util.torch_state import isolated_torch

@@ -16,6 +16,8 @@ _ACCURATE_RATIO = 0.3
 """A model whose error is under this share of the last rewards' standard deviation waits double."""
 _LONGEST_REST = 8
 """Refit at least once every 8 buffer lengths, since the held-out error can miss a change."""
+_FORESIGHT_STEPS = 4096
+"""A value function follows the policy, and is cheap, so it is refitted after this many steps."""
 _WORSE_RATIO = 1.4
 """The factor by which the error must rise to end a rest. Chance seldom doubles a mean square."""
 _EXACT_REMAINDER = 0.01
@@ -37,6 +39,7 @@ class Schedule:
         rest_until: Until this many episodes have been seen, a due refit may be put off.
         tolerated_error: The held-out error that ends the rest.
         tolerated_remainder: The same for the remainder of a single episode.
+        steps_to_foresight: The value function is due once this is 0.
     """
 
     next_fit: int
@@ -45,6 +48,7 @@ class Schedule:
     rest_until: int = 0
     tolerated_error: float = 0.0
     tolerated_remainder: float = math.inf
+    steps_to_foresight: int = 0
 
     def note(self, episode: Episode, verdict: Verdict, remainder: float) -> None:
         """Count an episode, with the `verdict` on its model and the `remainder` that it left."""
@@ -53,6 +57,7 @@ class Schedule:
         elif verdict.is_weak:
             self.episodes_without_say += 1
         self.steps_to_next_fit -= len(episode)
+        self.steps_to_foresight -= len(episode)
         if abs(remainder) > self.tolerated_remainder:
             self.rest_until = 0
 
@@ -79,6 +84,10 @@ class Schedule:
         rest = min(math.ceil(growth * seen), _LONGEST_REST * count) if seen > count else 0
         self.rest_until = seen + rest if verdict.is_full else 0
         self.tolerated_error, self.tolerated_remainder = _WORSE_RATIO * error, math.inf
+
+    def plan_foresight(self) -> None:
+        """Note a fit of the value function."""
+        self.steps_to_foresight = _FORESIGHT_STEPS
 
     def rest_while_exact(self, seen: int, remembered: list[Episode]) -> None:
         """Note that the latest fit has nothing left to learn."""

@@ -26,8 +26,8 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
             None draws a new seed.
         demonstrations: Episodes to start from; a few successes will do. They guide the agent from
             its first step until its own episodes take over, and are part of every refit.
-        attach: Find the SB3 agent that trains on this env, to relabel its replay buffer and to
-            resume a learner that was saved with it.
+        attach: Find the SB3 agent that trains on this env, to relabel its replay buffer or
+            adjust its rollouts, and to resume a learner that was saved with it.
 
     Examples:
         >>> import gymnasium as gym, rudder_gym as rg

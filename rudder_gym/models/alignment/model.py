@@ -182,7 +182,7 @@ class AlignmentModel(Estimator):
 
     def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
         traits = super().traits(observation_space, action_space)
-        return replace(traits, compares=False, imitates=True)
+        return replace(traits, compares=False, imitates=True, foresees=True)
 
     def _fit(self, episodes: Episodes) -> Fitted:
         is_success = successes(episodes.returns)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import gymnasium as gym
 
 from rudder_gym._util.arguments import require_choice, whole_number
 from rudder_gym.core.capabilities import Source, checked_step
+from rudder_gym.core.model import Traits
 from rudder_gym.core.predictor import Predictor
 from rudder_gym.core.registry import register
 from rudder_gym.data.episodes import Episode
@@ -105,6 +109,9 @@ class HopfieldModel(SummarisedModel):
         fit = self._require_fit()
         assert isinstance(fit.predictor, MilestonePredictor | PaperPredictor)
         return fit.predictor.sources(fit.encode(episode), step, count)
+
+    def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
+        return replace(super().traits(observation_space, action_space), foresees=True)
 
     def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         if self.history == MILESTONES:

@@ -14,6 +14,7 @@ from rudder_gym.shaping.shaper import HER_REFUSAL, Transitions
 from rudder_gym.wrappers.agent import checkpoints
 from rudder_gym.wrappers.agent.lookup import find_agent
 from rudder_gym.wrappers.agent.replay import Replay
+from rudder_gym.wrappers.agent.rollout import Rollout
 from rudder_gym.wrappers.stack import is_a, layers
 
 _ATTRIBUTE = "rudder_gym_learners"
@@ -33,6 +34,8 @@ class AttachedRedistribution(Redistribution):
         link.connect(agent)
         if link.replay and (relabeller := link.replay.relabellers.get(self)):
             return relabeller.rewards(transitions, agent.num_timesteps)
+        if link.rollout and self in link.shapers:
+            return link.rollout.rewards(self, transitions)
         return self.score(transitions)
 
 
@@ -40,19 +43,30 @@ class AgentLink:
     """An agent's one link, kept as its attribute. SB3 saves it as a list of learner files.
 
     Attributes:
-        relabels: Whether a replay buffer is relabelled.
+        relabels: Whether a replay buffer is relabelled, or a rollout buffer adjusted.
         checkpoints: Whether learners are resumed and saved. At first, if the agent came with any.
         shapers: Those under the agent's env, each with the indices of the envs that it pays.
         replay: None unless a replay buffer is relabelled.
+        rollout: None unless a rollout buffer is adjusted.
     """
 
     # Without a __dict__, SB3 does not describe these in the agent's file.
-    __slots__ = ("_env", "_files", "_learners", "checkpoints", "relabels", "replay", "shapers")
+    __slots__ = (
+        "_env",
+        "_files",
+        "_learners",
+        "checkpoints",
+        "relabels",
+        "replay",
+        "rollout",
+        "shapers",
+    )
 
     def __init__(self, files: list[bytes]) -> None:
         self.relabels, self.checkpoints = True, bool(files)
         self.shapers: dict[AttachedRedistribution, range] = {}
         self.replay: Replay | None = None
+        self.rollout: Rollout | None = None
         self._env: Any = None
         self._files, self._learners = files, list[Learner]()
 
@@ -65,18 +79,23 @@ class AgentLink:
         return link
 
     def connect(self, agent: Any) -> None:
-        """Follow `agent` to its current env and replay buffer. This is cheap if neither is new."""
+        """Follow `agent` to its current env and buffer. This is cheap if neither is new."""
         buffer = getattr(agent, "replay_buffer", None)
         if agent.env is not self._env:
             if is_a(buffer, "HerReplayBuffer"):
                 raise NotImplementedError(HER_REFUSAL)
-            self.shapers, self.replay = dict(_shapers_under(agent.env)), None
+            self.shapers, self.replay, self.rollout = dict(_shapers_under(agent.env)), None, None
             self._resume()
             self._env = agent.env
         if buffer is None or not (self.relabels and self.shapers):
             self.replay = None
         elif not (self.replay and self.replay.follows(buffer)) and is_a(buffer, "ReplayBuffer"):
             self.replay = Replay(buffer, self.shapers.items())
+        buffer = getattr(agent, "rollout_buffer", None)
+        if buffer is None or not (self.relabels and self.shapers):
+            self.rollout = None
+        elif not (self.rollout and self.rollout.buffer is buffer) and is_a(buffer, "RolloutBuffer"):
+            self.rollout = Rollout(buffer, agent.get_vec_normalize_env(), self.shapers)
 
     def _resume(self) -> None:
         self._learners = [shaper.learner for shaper in self.shapers] or self._learners

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import warnings
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from rudder_gym.shaping.redistribution import Redistribution
+from rudder_gym.wrappers.agent.hooks import call_after
 from rudder_gym.wrappers.agent.lookup import find_agent
 from rudder_gym.wrappers.agent.relabelling import Relabeller
 from rudder_gym.wrappers.agent.replay_rows import ReplayRows
@@ -30,7 +30,7 @@ class Replay:
     def __init__(self, buffer: Any, shapers: Iterable[tuple[Redistribution, range]]) -> None:
         self.is_strict, self._rows = False, ReplayRows(buffer)
         self.relabellers = {s: Relabeller(self._rows, s, envs) for s, envs in shapers}
-        buffer.add = _AddAndNotify(buffer, self._note_stored)
+        call_after(buffer, "add", self._note_stored)
 
     def follows(self, buffer: Any) -> bool:
         """Whether `buffer` is this one, with no change that went unseen."""
@@ -45,20 +45,3 @@ class Replay:
             if self.is_strict:
                 raise ValueError(f"{_OTHER_REWARDS} relabel=None")
             warnings.warn(f"{_OTHER_REWARDS} attach=False", stacklevel=2)
-
-
-class _AddAndNotify:
-    """Replaces `add` on one buffer. References are weak, so that `del agent` frees the buffer."""
-
-    def __init__(self, buffer: Any, listener: Callable[[], None]) -> None:
-        self._buffer, self._listener = weakref.ref(buffer), weakref.WeakMethod(listener)
-
-    def __call__(self, *arguments: Any, **options: Any) -> None:
-        buffer: Any = self._buffer()
-        type(buffer).add(buffer, *arguments, **options)
-        if listener := self._listener():
-            listener()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A saved buffer gets its own `add` back, and loads without this library."""
-        return getattr, (self._buffer(), "add")

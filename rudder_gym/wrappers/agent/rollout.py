@@ -1,0 +1,122 @@
+"""Adjusts an on-policy agent's rollouts, where all of an episode's reward comes on its last step.
+
+Neither adjustment could be paid as reward. One drops a constant, and the other acts in hindsight.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rudder_gym.core.capabilities import timing_of
+from rudder_gym.shaping.redistribution import Redistribution
+from rudder_gym.shaping.shaper import Transitions
+from rudder_gym.wrappers.agent.hooks import call_after
+
+MIN_REMAINDER_WEIGHT = 0.5
+"""GAE gives the last TD error the weight (gamma * lambda)^k at k steps before the end, so early
+steps would never learn of a model's mistakes. The weight is kept at or above this."""
+_BASELINE_EPISODES = 32
+"""The baseline for an episode's first reward is the mean over this many episodes."""
+
+
+class Rollout:
+    """Follows one rollout `buffer`, for shapers and the envs that each pays.
+
+    Args:
+        buffer: An SB3 `RolloutBuffer`.
+        normalizer: The agent's `VecNormalize`, or None.
+        shapers: Each with the indices of its envs.
+    """
+
+    def __init__(self, buffer: Any, normalizer: Any, shapers: Mapping[Any, range]) -> None:
+        self.buffer, self._shapers = buffer, shapers
+        self._normalizer = normalizer if normalizer and normalizer.norm_reward else None
+        # For the step that is yet to be stored, and for each row: what the shapers paid, whether
+        # the model has full say in the episode, and the least weight of the TD error if it ended.
+        self._step = np.zeros((3, buffer.n_envs))
+        self._rows = np.zeros((3, buffer.buffer_size, buffer.n_envs))
+        self._received = np.zeros((buffer.buffer_size, buffer.n_envs))
+        self._first_rewards: deque[float] = deque(maxlen=_BASELINE_EPISODES)
+        self._scale = self._normalizer and _RewardScale(self._normalizer)
+        call_after(buffer, "add", self._note_stored)
+        call_after(buffer, "compute_returns_and_advantage", self._spread_remainders)
+
+    def rewards(self, shaper: Redistribution, transitions: Transitions) -> np.ndarray:
+        """The rewards of `shaper` for a step that the agent will store."""
+        envs = self._shapers[shaper]
+        paid, has_say, weight = self._step[:, envs.start : envs.stop]
+        is_first, (model, say, _) = shaper.steps_taken == 0, shaper.learner.scorer
+        if model is not None and (transitions.endings or is_first.any()):
+            timing = timing_of(model)
+            has_say[is_first] = say == 1 and timing.is_all_late()
+            if timing.is_all_late() and not timing.is_exact():
+                for ending in transitions.endings:
+                    weight[ending.env_index] = MIN_REMAINDER_WEIGHT * ending.terminated
+        rewards = paid[transitions.envs] = shaper.score(transitions)
+        return rewards
+
+    def _note_stored(self) -> None:
+        row, (paid, _, weight), normalizer = self.buffer.pos - 1, self._step, self._normalizer
+        self._received[row] = normalizer.normalize_reward(paid) if normalizer else paid
+        self._rows[:, row] = self._step
+        paid[:] = weight[:] = 0
+        if self.buffer.full and self._rows[1].any():
+            self._centre_first_rewards()
+
+    def _centre_first_rewards(self) -> None:
+        """Subtract the mean return, which a model pays on the first step whatever the action.
+
+        The critic would have to fit that spike, and `VecNormalize` would scale all else down.
+        """
+        paid, has_say, starts = self._rows[0], self._rows[1] > 0, self.buffer.episode_starts > 0
+        # On an episode's last step the agent may have added a value to the reward.
+        matches = np.isclose(self.buffer.rewards, self._received, rtol=1e-4, atol=1e-7)
+        if not (matches[:-1] | starts[1:]).all():
+            return  # a wrapper outside ours changes rewards
+        self._first_rewards.extend(paid[starts & has_say])
+        centred = paid - starts * np.mean(self._first_rewards or [0])
+        if self._scale:
+            centred = self._scale(centred, starts, has_say)
+        self.buffer.rewards[has_say] += (centred - self._received)[has_say]
+
+    def _spread_remainders(self) -> None:
+        buffer, decay = self.buffer, self.buffer.gamma * self.buffer.gae_lambda
+        weights = self._rows[2]
+        if not weights.any():
+            return
+        error, least, given = np.zeros((3, buffer.n_envs))
+        for row in reversed(range(buffer.buffer_size)):
+            ends = weights[row] > 0  # there the advantage is the TD error itself
+            error[ends], least[ends], given[ends] = (
+                buffer.advantages[row, ends],
+                weights[row, ends],
+                1,
+            )
+            buffer.advantages[row] += np.maximum(least - given, 0) * error
+            given *= decay
+            least[buffer.episode_starts[row] > 0] = 0
+
+
+class _RewardScale:
+    """`VecNormalize`'s scaling of rewards, with statistics of its own and for whole rollouts."""
+
+    def __init__(self, normalizer: Any) -> None:
+        self._normalizer = normalizer
+        self._statistics = type(normalizer.ret_rms)(shape=())
+        self._returns = np.zeros(normalizer.num_envs)
+
+    def __call__(self, rewards: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Scale `rewards` (rows, envs), after adding those where `counts` to the statistics."""
+        returns, gamma = np.empty_like(rewards), self._normalizer.gamma
+        for row, (reward, is_start) in enumerate(zip(rewards, starts, strict=True)):
+            returns[row] = self._returns = gamma * self._returns * ~is_start + reward
+        self._statistics.update(returns[counts])
+        std, limit = (
+            np.sqrt(self._statistics.var + self._normalizer.epsilon),
+            self._normalizer.clip_reward,
+        )
+        return np.clip(rewards / std, -limit, limit)

@@ -1,0 +1,120 @@
+"""What an on-policy agent's rollout buffer holds, against loops over its rows."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from sb3_contrib import RecurrentPPO
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
+
+import rudder_gym as rg
+from rudder_gym.sb3 import VecRedistribution
+
+LENGTH, ROWS = 10, 40
+
+
+class Offset(gym.Env):
+    """The end pays 100, plus the actions taken, plus noise."""
+
+    observation_space, action_space = gym.spaces.Box(0, LENGTH, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, gain=1.0, noise=0.1, on_time=False):
+        self.gain, self.noise, self.on_time = gain, noise, on_time
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.total = 0, 100.0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time, self.total = self.time + 1, self.total + self.gain * action
+        ended = self.time == LENGTH
+        late = ended * (self.total + self.np_random.normal(0, self.noise))
+        reward = float(action) if self.on_time else late
+        return np.array([self.time], np.float32), reward, ended, False, {}
+
+
+class Recorded(VecEnvWrapper):
+    def __init__(self, venv, factor=1):
+        super().__init__(venv)
+        self.rewards, self.factor = [], factor
+
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self.rewards.append(self.factor * rewards)
+        return observations, self.factor * rewards, dones, infos
+
+
+def trained(algorithm=A2C, attach=True, normalize=False, factor=1, **task):
+    """The agent's last rollout, the rewards that it was given in that, and the model."""
+    model = rg.AutoModel(candidates=["sparse"])
+    inner = VecRedistribution(make_vec_env(Offset, 4, 0, env_kwargs=task), model, attach=attach)
+    recorded = Recorded(inner, factor)
+    policy, options = "MlpLstmPolicy" if algorithm is RecurrentPPO else "MlpPolicy", {}
+    if algorithm is not A2C:
+        options = {"batch_size": 4 * ROWS, "n_epochs": 1}
+    venv = VecNormalize(recorded) if normalize else recorded
+    settings = {"n_steps": ROWS, "gamma": 0.9, "gae_lambda": 0.8, "learning_rate": 0, "seed": 0}
+    agent = algorithm(policy, venv, **settings, **options).learn(8 * 4 * ROWS)
+    return agent.rollout_buffer, np.array(recorded.rewards[-ROWS:]), inner.model
+
+
+def by_episode(values):
+    """(episodes, LENGTH). Training flattens some of a buffer's arrays, env after env."""
+    return (values.T if values.shape == (ROWS, 4) else values).reshape(-1, LENGTH)
+
+
+def advantages(buffer, least):
+    rewards, values = by_episode(buffer.rewards), by_episode(buffer.values)
+    errors = rewards + 0.9 * np.pad(values[:, 1:], ((0, 0), (0, 1))) - values
+    expected = np.zeros_like(errors)
+    for t in range(LENGTH):
+        for k in range(t, LENGTH):
+            expected[:, t] += max(0.72 ** (k - t), least * (k == LENGTH - 1)) * errors[:, k]
+    return expected
+
+
+@pytest.mark.parametrize("algorithm", [A2C, PPO, RecurrentPPO])
+def test_the_last_td_error_reaches_every_step_of_its_episode_even_without_a_model(algorithm):
+    buffer, given, model = trained(algorithm, gain=0)
+    assert model.say == 0
+    np.testing.assert_array_equal(by_episode(buffer.rewards), by_episode(given))
+    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer, 0.5), atol=1e-3)
+    targets = advantages(buffer, 0) + by_episode(buffer.values)
+    np.testing.assert_allclose(by_episode(buffer.returns), targets, atol=1e-3)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_the_mean_return_is_taken_off_the_first_step(normalize):
+    buffer, given, model = trained(normalize=normalize)
+    stored, given = by_episode(buffer.rewards), by_episode(given)
+    assert (model.say, given[:, 0].mean()) == (1, pytest.approx(105, abs=1))
+    scale = stored[:, 1:].std() / given[:, 1:].std()
+    np.testing.assert_allclose(stored[:, 1:], scale * given[:, 1:], atol=1e-4)
+    baselines = given[:, 0] - stored[:, 0] / scale
+    np.testing.assert_allclose(baselines, baselines[0], atol=1e-3)
+    assert baselines[0] == pytest.approx(105, abs=1)
+    # With the constant, VecNormalize would divide by over 3.
+    assert 0.7 < scale < 1.5
+
+
+@pytest.mark.parametrize("case", [{"on_time": True}, {"attach": False}])
+def test_nothing_changes_with_rewards_on_time_or_without_attach(case):
+    buffer, given, _ = trained(**case)
+    np.testing.assert_array_equal(buffer.rewards, given)
+    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer, 0), atol=1e-3)
+
+
+def test_rewards_that_an_outer_wrapper_changed_are_left_alone():
+    buffer, given, model = trained(factor=2)
+    assert model.say == 1
+    np.testing.assert_array_equal(buffer.rewards, given)
+
+
+def test_an_exact_model_has_no_remainder_to_spread():
+    buffer, _, _ = trained(noise=0)
+    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer, 0), atol=1e-3)
