@@ -49,6 +49,7 @@ class Rollout:
         """The rewards of `shaper` for a step that the agent will store."""
         envs = self._shapers[shaper]
         paid, has_say, weight = self._step[:, envs.start : envs.stop]
+        weight[:] = 0
         is_first, (model, say, _) = shaper.steps_taken == 0, shaper.learner.scorer
         if model is not None and (transitions.endings or is_first.any()):
             timing = timing_of(model)
@@ -60,10 +61,10 @@ class Rollout:
         return rewards
 
     def _note_stored(self) -> None:
-        row, (paid, _, weight), normalizer = self.buffer.pos - 1, self._step, self._normalizer
+        row, paid, normalizer = self.buffer.pos - 1, self._step[0], self._normalizer
         self._received[row] = normalizer.normalize_reward(paid) if normalizer else paid
         self._rows[:, row] = self._step
-        paid[:] = weight[:] = 0
+        paid[:] = 0
         if self.buffer.full and self._rows[1].any():
             self._centre_first_rewards()
 
@@ -91,11 +92,8 @@ class Rollout:
         error, least, given = np.zeros((3, buffer.n_envs))
         for row in reversed(range(buffer.buffer_size)):
             ends = weights[row] > 0  # there the advantage is the TD error itself
-            error[ends], least[ends], given[ends] = (
-                buffer.advantages[row, ends],
-                weights[row, ends],
-                1,
-            )
+            error[ends] = buffer.advantages[row, ends]
+            least[ends], given[ends] = weights[row, ends], 1
             buffer.advantages[row] += np.maximum(least - given, 0) * error
             given *= decay
             least[buffer.episode_starts[row] > 0] = 0
@@ -115,8 +113,5 @@ class _RewardScale:
         for row, (reward, is_start) in enumerate(zip(rewards, starts, strict=True)):
             returns[row] = self._returns = gamma * self._returns * ~is_start + reward
         self._statistics.update(returns[counts])
-        std, limit = (
-            np.sqrt(self._statistics.var + self._normalizer.epsilon),
-            self._normalizer.clip_reward,
-        )
-        return np.clip(rewards / std, -limit, limit)
+        std = np.sqrt(self._statistics.var + self._normalizer.epsilon)
+        return np.clip(rewards / std, -self._normalizer.clip_reward, self._normalizer.clip_reward)
