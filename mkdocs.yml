@@ -28,8 +28,10 @@ nav:
       - Models: models.md
       - API: api.md
       - Development: development.md
+      - Changelog: CHANGELOG.md
   - Benchmarks:
       - Agents: benchmarks/agents.md
+      - Late by nature: benchmarks/late.md
       - Credit: benchmarks/credit.md
       - Demonstrations: benchmarks/demonstrations.md
       - Logs: benchmarks/logs.md
