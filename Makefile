@@ -8,7 +8,7 @@ demo: .venv/.demo
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-minerl:
 	bash tests_minerl/install.sh

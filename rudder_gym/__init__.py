@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # what type checkers and editors see in place of `__getattr__
     from rudder_gym.models.lstm import LSTMModel as LSTMModel
     from rudder_gym.models.picture import PictureModel as PictureModel
     from rudder_gym.models.sparse import SparseModel as SparseModel
+    from rudder_gym.models.value import ValueModel as ValueModel
     from rudder_gym.saved.loading import load_model as load_model
     from rudder_gym.shaping.beliefs import Belief as Belief
     from rudder_gym.shaping.beliefs import BeliefRule as BeliefRule
@@ -83,6 +84,7 @@ _MODULE_OF = {
     "LSTMModel": "models.lstm",
     "PictureModel": "models.picture",
     "SparseModel": "models.sparse",
+    "ValueModel": "models.value",
     "load_model": "saved.loading",
     "Belief": "shaping.beliefs",
     "BeliefRule": "shaping.beliefs",

@@ -3,10 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import rudder_gym as rg
 from benchmarks.envs.natural.probes import Loan
 from tests.learners import learner_of
+from tests.tasks import episodes_of
 
 
 def play(env, borrows, seed):
@@ -57,7 +59,7 @@ def test_it_follows_the_policy_while_an_exact_model_rests():
             self._cash += int(action)
 
     env = rg.RewardRedistribution(Counter(), rg.AutoModel(candidates=["sparse"]), max_episodes=128)
-    rg.collect(env, 64)
+    rg.collect(env, 128)
     fits = learner_of(env).fits
     rng = np.random.default_rng(0)
     paid = rg.collect(env, 320, lambda _: int(rng.random() < 0.9))[-16:]
@@ -67,11 +69,44 @@ def test_it_follows_the_policy_while_an_exact_model_rests():
     np.testing.assert_allclose(means, [18] + [0] * 19, atol=0.4)
 
 
-def test_offline_fits_and_time_limits_get_none():
-    offline = rg.AutoModel(candidates=["sparse"]).fit(rg.collect(Loan(), 48))
+def test_exact_offline_fits_and_time_limits_get_none():
+    exact = rg.AutoModel(candidates=["sparse"]).fit(rg.collect(Loan(), 48))
     limited = gym.make("Pendulum-v1", max_episode_steps=20)
     env = rg.RewardRedistribution(rg.DelayedReward(limited), rg.AutoModel(candidates=["additive"]))
     rg.collect(env, 64)
-    for model in (offline, env.model):
+    for model in (exact, env.model):
         assert model.say == 1
         assert "value function" not in model.describe()
+
+
+def walks(count, seed):
+    """Random walks of 16 steps that win if they end above 0, and each step's chance of that."""
+    rng = np.random.default_rng(seed)
+    places = np.pad(rng.normal(size=(count, 16)).cumsum(axis=1), ((0, 0), (1, 0)))
+    played = [
+        rg.Episode(x[:, None], np.zeros(16, int), np.eye(16)[-1] * (x[-1] > 0)) for x in places
+    ]
+    chances = norm.cdf(places[:, 1:-1] / np.sqrt(np.arange(15, 0, -1)))
+    return episodes_of(played, gym.spaces.Discrete(2)), chances
+
+
+@pytest.mark.parametrize("model", [rg.ValueModel(), rg.AutoModel(candidates=["additive"])])
+def test_credit_for_a_win_or_a_loss_is_the_chance_of_winning(model):
+    model.fit(walks(600, seed=0)[0])
+    unseen, chances = walks(50, seed=1)
+    found = np.array([model.predict(episode)[:-1] for episode in unseen])
+    assert found.min() > 0 and found.max() < 1
+    assert np.sqrt(np.mean((found - chances) ** 2)) < 0.08 < 0.25 * np.ptp(chances)
+
+
+def test_a_cheap_model_follows_the_data_between_comparisons():
+    def played(rate):
+        seen = np.random.default_rng(rate).normal(size=(64, 7, 1))
+        totals = rate * np.tanh(seen[:, :-1, 0]).sum(axis=1) + 0.3 * seen[:, 0, 0] * seen[:, 3, 0]
+        episodes = map(rg.Episode, seen, np.zeros((64, 6), int), np.outer(totals, np.eye(6)[-1]))
+        return episodes_of(episodes, gym.spaces.Discrete(2))
+
+    model, later = rg.AutoModel(candidates=["additive"]).fit(played(1)), played(2)
+    for each, slope in ((model.refreshed(later), 1), (model, 0.5)):
+        predicted = [each.predict(episode)[-1] for episode in later]
+        assert np.polyfit(later.returns, predicted, 1)[0] == pytest.approx(slope, abs=0.1)

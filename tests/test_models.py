@@ -17,11 +17,12 @@ from tests.tasks import MODELS, Apples, Drift, Room, Switch, TMaze, accuracy, pl
 
 def assert_keeps_the_contract(model, episode):
     tracker, stepped = model.tracker(), []
+    guesses_the_next_observation = model.name in ("sparse", "additive")
     for observation, action, reward, following in episode.steps():
         tracker.peek(observation, 1 - action)
         peeked = tracker.peek(observation, action)
         stepped.append(tracker.step(observation, action, reward, following))
-        assert peeked == stepped[-1] or model.name == "sparse"  # it guesses the next observation
+        assert peeked == stepped[-1] or guesses_the_next_observation
     np.testing.assert_allclose(model.predict(episode), stepped, atol=1e-7)
     rewards = model.redistribute(episode)
     np.testing.assert_allclose(rewards[:-1], np.diff(stepped, prepend=0)[:-1], atol=1e-7)

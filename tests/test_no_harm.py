@@ -166,8 +166,9 @@ def test_say_comes_back_after_one_outlier():
     for seed, (count, task.offset) in enumerate([(200, 0), (1, 100), (100, 0)]):
         rg.collect(env, count, seed=seed)
     assert env.model.say == 1
+    fits = env.stats()["fits"]
     rg.collect(env, 150, seed=3)
-    assert env.model.episodes_fitted > 201  # the outlier is among them
+    assert env.stats()["fits"] > fits  # with the outlier among the episodes
     assert env.model.say == 1 and pays_each_vote(env)
 
 

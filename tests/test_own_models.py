@@ -16,6 +16,7 @@ from rudder_gym.sb3 import RedistributionCallback
 from tests.learners import learner_of
 
 BUILT_IN = ["auto", "hopfield", "milestone", "sparse", "picture", "alignment", "additive", "lstm"]
+BUILT_IN += ["value"]
 
 
 @dataclass

@@ -13,6 +13,7 @@ import torch
 import rudder_gym as rg
 from rudder_gym._util import trees
 from rudder_gym.data import buffer
+from rudder_gym.shaping import say
 from tests.learners import learner_of
 from tests.tasks import MODELS, Anything, OneLuckyEpisode, ReusesArrays, TMaze, play, random_space
 
@@ -32,11 +33,12 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:all .* 
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_sums_observations_and_flags_are_kept_while_learning(seed):
+def test_sums_observations_and_flags_are_kept_while_learning(seed, monkeypatch):
+    monkeypatch.setattr(say, "earned_say", lambda *_: 1.0)  # they hold for a useless model too
     env, model = random_task(seed)
     env.longest = max(env.longest, 4)  # shorter episodes leave next to nothing to move
     wrapper, size, moved = rg.RewardRedistribution(env, model), abs(env.scale), 0
-    for batch in range(10):  # a model moves nothing until it has earned a say
+    for batch in range(10):  # nothing moves until a model is fitted
         true, wrapped = (rg.collect(each, 10, seed=seed + 100 * batch) for each in (env, wrapper))
         np.testing.assert_allclose(wrapped.returns, true.returns, atol=1e-9 * size)
         for ours, theirs in zip(wrapped, true, strict=True):

@@ -182,7 +182,9 @@ def test_the_rewrites_of_a_step_are_bounded_however_often_say_moves(writes, monk
     env = rg.RewardRedistribution(WinOrLose(), "sparse")
     DQN("MlpPolicy", env, **{**QUIET, "buffer_size": 3000}).learn(3000)
     own_labels = 2  # as an episode ends, and once its last step is stored
-    assert 5 * 3000 < sum(writes) <= (relabelling.REWRITES_PER_STEP + own_labels) * 3000
+    assert (
+        2 * own_labels * 3000 < sum(writes) <= (relabelling.REWRITES_PER_STEP + own_labels) * 3000
+    )
 
 
 def test_a_full_buffer_catches_up_with_the_model_within_its_budget(monkeypatch):

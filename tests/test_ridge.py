@@ -8,22 +8,27 @@ from rudder_gym.models.additive.ridge import fit_ridge
 
 def problem(rows, columns, noise):
     rng = np.random.default_rng(0)
-    features, free = rng.normal(size=(rows, columns)), rng.uniform(1, 2, rows)
+    features, free = rng.normal(size=(rows, columns)), rng.uniform(1, 2, (rows, 1))
     weights = np.append([3.0, -2.0, 1.0], np.zeros(columns - 3))
-    return features, features @ weights + 50 * free + noise * rng.normal(size=rows), free, weights
+    return (
+        features,
+        features @ weights + 50 * free[:, 0] + noise * rng.normal(size=rows),
+        free,
+        weights,
+    )
 
 
 def test_with_plenty_of_data_it_is_least_squares():
     features, targets, free, _ = problem(2000, 3, noise=0.5)
     weights, slope = fit_ridge(features, targets, np.zeros(3, int), free)
     expected = np.linalg.lstsq(np.column_stack([features, free]), targets, rcond=None)[0]
-    np.testing.assert_allclose([*weights, slope], expected, atol=2e-3)
+    np.testing.assert_allclose([*weights, *slope], expected, atol=2e-3)
 
 
-def test_it_finds_a_few_weights_among_more_features_than_rows():
+def test_it_finds_the_one_group_that_matters_among_more_features_than_rows():
     features, targets, free, true = problem(60, 100, noise=0.1)
-    weights, _ = fit_ridge(features, targets, np.zeros(100, int), free)
-    shortest = np.linalg.lstsq(features, targets - 50 * free, rcond=None)[0]
+    weights, _ = fit_ridge(features, targets, np.arange(100) // 10, free)
+    shortest = np.linalg.lstsq(features, targets - 50 * free[:, 0], rcond=None)[0]
     assert np.linalg.norm(weights - true) < 0.2 * np.linalg.norm(shortest - true)
 
 
@@ -37,5 +42,5 @@ def test_noise_gets_far_smaller_weights_than_least_squares_gives_it():
 
 def test_the_free_feature_alone_is_fitted_exactly():
     features, _, free, _ = problem(10, 5, noise=0)
-    weights, slope = fit_ridge(features, 7 * free, np.arange(5), free)
-    assert not weights.any() and slope == pytest.approx(7)
+    weights, slope = fit_ridge(features, 7 * free[:, 0], np.arange(5), free)
+    assert not weights.any() and slope == pytest.approx([7])

@@ -68,14 +68,28 @@ def by_episode(values):
     return (values.T if values.shape == (ROWS, 4) else values).reshape(-1, LENGTH)
 
 
-def advantages(buffer, least):
+def td_errors(buffer):
     rewards, values = by_episode(buffer.rewards), by_episode(buffer.values)
-    errors = rewards + 0.9 * np.pad(values[:, 1:], ((0, 0), (0, 1))) - values
+    return rewards + 0.9 * np.pad(values[:, 1:], ((0, 0), (0, 1))) - values
+
+
+def advantages(buffer, least):
+    errors = td_errors(buffer)
     expected = np.zeros_like(errors)
     for t in range(LENGTH):
         for k in range(t, LENGTH):
             expected[:, t] += max(0.72 ** (k - t), least * (k == LENGTH - 1)) * errors[:, k]
     return expected
+
+
+@pytest.mark.parametrize(("noise", "low", "high"), [(0.1, 0.8, 1), (2, 0.2, 0.6)])
+def test_with_a_model_a_noisy_remainder_varies_only_as_much_as_the_rest(noise, low, high):
+    buffer, _, model = trained(noise=noise)
+    last = td_errors(buffer)[:, -1:]
+    rest = advantages(buffer, 0) - last * 0.72 ** np.arange(LENGTH)[::-1]
+    weight = min(np.sqrt(np.mean(rest**2) / np.mean(last**2)), 1)
+    assert model.say == 1 and low <= weight <= high
+    np.testing.assert_allclose(by_episode(buffer.advantages), rest + weight * last, atol=1e-3)
 
 
 @pytest.mark.parametrize("algorithm", [A2C, PPO, RecurrentPPO])

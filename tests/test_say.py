@@ -4,52 +4,42 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
-from rudder_gym.shaping.say import WINDOW, HeldOutScore, Judge, earned_say
+from rudder_gym.core.criterion import at_checkpoints
+from rudder_gym.shaping.say import MAX_TESTS, Judge, earned_say
+
+ACTUAL, NOISE = np.random.default_rng(0).normal(size=(2, MAX_TESTS))
 
 
-def scores(actual, predicted):
-    usual = np.mean(actual)
-    return [HeldOutScore(a, p - a, usual - a) for a, p in zip(actual, predicted, strict=True)]
+def say(actual, predicted, before=0.0, revisable=False):
+    pairs = zip(actual, predicted, strict=True)
+    tests = np.array([at_checkpoints(np.full(2, p), np.array([0, a])) for a, p in pairs])
+    return earned_say(tests, before, revisable)
 
 
-def test_a_score_is_taken_before_the_last_reward_is_seen():
-    score = HeldOutScore.of(np.array([1.0, 4.0, 99.0]), np.array([0.5, 0.0, 3.0]), baseline=2.0)
-    assert score == (3.0, 0.5, -1.0, 0.0)
+def test_right_predictions_earn_all_of_it_and_reversed_ones_none():
+    actual = ACTUAL[:12]
+    assert [say(actual, actual), say(actual, -actual), say(actual, -actual, before=1)] == [1, 0, 0]
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
-def test_right_predictions_earn_all_of_it_and_reversed_ones_none(scale):
-    actual = scale * np.random.default_rng(0).normal(size=12)
-    assert earned_say(scores(actual, actual), revisable=False) == 1
-    assert earned_say(scores(actual, -actual), revisable=False) == 0
-    assert earned_say(scores(actual, -actual), revisable=False, before=1) == 0
+def test_a_weak_but_real_model_earns_it():
+    assert say(0.3 * ACTUAL + NOISE, 0.3 * ACTUAL) == 1  # R² is 0.08
 
 
-@pytest.mark.parametrize("count", [8, WINDOW])
-def test_guesses_seldom_earn_any(count):
-    draws = np.random.default_rng(0).normal(size=(1000, 2, count))
-    says = np.array([earned_say(scores(*pair), revisable=False) for pair in draws])
-    # By Student's t, 7% to 9% of guesses pass 1.5 standard errors, and up to 1.2% pass 3.
-    assert 0.04 < np.mean(says > 0) < 0.12
-    assert np.mean(says == 1) < 0.025
+def test_a_model_that_is_worse_than_a_guess_gets_the_share_that_undoes_that():
+    assert say(ACTUAL, 10 * ACTUAL) == pytest.approx(0.1)
 
 
-def test_a_model_that_overstates_gets_twice_the_share_that_undoes_it():
-    actual = np.random.default_rng(0).normal(size=WINDOW)
-    assert earned_say(scores(actual, 10 * actual), revisable=False) == pytest.approx(0.2)
+def test_say_is_kept_while_the_model_is_about_as_good_as_a_guess():
+    assert [say(ACTUAL, 0.3 * NOISE, before) for before in (0, 0.9, 1)] == [0, 0.9, 1]
+    assert say(ACTUAL, NOISE, before=1) == 0
 
 
-def test_full_say_is_kept_while_the_model_is_about_as_good_as_a_guess():
-    actual = np.random.default_rng(0).normal(size=WINDOW)
-    guessing = scores(actual, np.full(WINDOW, actual.mean()))
-    assert [earned_say(guessing, False, before) for before in (0, 0.9, 1)] == [0, 0, 1]
+def test_equal_rewards_earn_it_only_if_they_can_be_rewritten():
+    assert [say(np.zeros(20), NOISE[:20], revisable=each) for each in (False, True)] == [0, 1]
 
 
 def test_a_run_of_equal_rewards_does_not_displace_a_rare_one():
-    rewards = [0, 1] + [0] * 200
     judge, model = Judge(), rg.SparseModel()
-    for reward in rewards:
-        episode = rg.Episode(np.zeros(3), np.zeros(2), [0, reward])
-        judge.observe(model, episode, np.full(2, reward), [])
-    kept = judge.scores
-    assert (len(kept), sum(score.last_reward for score in kept)) == (WINDOW, 1)
+    for reward in [0, 1] + [0] * 2 * MAX_TESTS:
+        judge.observe(model, rg.Episode(np.zeros(3), np.zeros(2), [0, reward]), np.full(2, reward))
+    assert (len(judge.tests), sum(test[1, -1] for test in judge.tests)) == (MAX_TESTS, 1)

@@ -79,3 +79,18 @@ def test_sparse_noise_is_neither_a_sum_nor_a_lag():
 def test_segments_end_after_each_reward_and_at_the_end():
     episode = rg.Episode(np.zeros(7), np.zeros(6), [0, 2, 3, 0, 0, 0])
     assert [list(each.rewards) for each in segments_of(episode)] == [[0, 2], [3], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("builds_up", [False, True])
+def test_a_shown_reward_is_late_only_if_its_size_built_up(builds_up):
+    rng, episodes = np.random.default_rng(0), []
+    for _ in range(48):
+        moves, sells = rng.uniform(-1, 1, STEPS + 1), rng.random(STEPS) < 0.2
+        shown = moves.copy()
+        for t in range(STEPS) if builds_up else ():
+            shown[t + 1] += shown[t] * (not sells[t])
+        seen = np.column_stack([shown, moves, rng.uniform(-1, 1, STEPS + 1)])
+        episodes.append(rg.Episode(seen, sells.astype(int), shown[:-1] * sells))
+    spaces = gym.spaces.Box(-np.inf, np.inf, (3,)), SPACES[1]
+    timing, _ = rg.AutoModel().find_late_reward(rg.Episodes(episodes, *spaces))
+    assert timing.kind == (IN_SEGMENTS if builds_up else ON_TIME)

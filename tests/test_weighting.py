@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
-from rudder_gym.auto.candidates import Fallbacks, applicable
+from rudder_gym.auto.candidates import applicable
 from rudder_gym.auto.weighting import weight_candidates
 
 STEPS = 10
@@ -48,7 +48,7 @@ RARE = episodes_with([1, 1] + [0] * 30)
 
 
 def weighting(episodes=NORMAL, **models):
-    return weight_candidates(applicable(models, *SPACES), episodes, Fallbacks())
+    return weight_candidates(applicable(models, *SPACES), episodes, None)
 
 
 def test_the_more_accurate_candidate_wins_and_its_error_is_the_known_one():

@@ -31,7 +31,6 @@ PARTS: dict[str, tuple[str, Any]] = {
     "milestones": ("search._milestones_reached", lambda *given: 0 * _milestones_reached(*given)),
     "sets of bits as events": ("events._MAX_BIT_PATTERNS", 0),
     "most relevant event is kept": ("events._TOP_EVENT_BONUS", 0),
-    "spare peaks": ("search._MAX_EXTRA_PEAKS", 0),
     "linear value": ("milestones.linear_value", lambda _, sample: np.zeros(sample.shape[1])),
     "summed actions": ("milestones._is_deterministic", lambda _: True),
     "no summed actions if moves are seen": ("milestones._is_deterministic", lambda _: False),
@@ -44,7 +43,6 @@ PARTS: dict[str, tuple[str, Any]] = {
     "Bellman equation": ("values._MAX_SWEEPS", 0),
     "learned value weights": ("default._ROUNDS", 0),
     "sharper levels": ("default._MAX_LEVELS", 0),
-    "finer states with more steps": ("default._COARSE_STEPS", np.inf),
 }
 
 

@@ -104,6 +104,8 @@ def score(task: str, setting: str, model: str, seed: int) -> Row:
     start = time.process_time()
     fitted = make_model(model, seed=seed).fit(episodes)
     seconds, unseen = time.process_time() - start, played[-TEST_EPISODES:]
+    if isinstance(fitted, rg.AutoModel):  # foresight differs from a step reward by design
+        fitted = fitted.without_foresight()
     paid = [fitted.redistribute(withheld(episode, episode.total_reward)) for episode in unseen]
     return {
         "agreement": agreement(paid, [episode.rewards for episode in unseen]),

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rudder_gym.auto.foresight import ValuePredictor
+from rudder_gym.auto.foresight import Foresight
 from rudder_gym.auto.lags import LagFit, LagPredictor
 from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, segments_of
 from rudder_gym.auto.weighting import Weighting
@@ -18,7 +18,6 @@ from rudder_gym.core.capabilities import HasSources, Region, Source, regions_of
 from rudder_gym.core.estimator import Estimator, model_from_state, require_estimator
 from rudder_gym.core.fitted import Fitted
 from rudder_gym.core.model import ReturnModel
-from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.trackers import TrackerPool
 from rudder_gym.data.episodes import Episode
 from rudder_gym.data.steps import Rows, Steps
@@ -40,14 +39,14 @@ class Blend(Fitted):
         weighting: The members' weights, and every candidate's error.
         members: The fitted candidates that have weight, by name. They explain the late reward.
         bound: On the members' credit.
-        foresight: Predicts what the members will credit later. Only an online learner adds it.
+        foresight: Predicts what the members will credit later.
     """
 
     timing: Timing
     weighting: Weighting
     members: Mapping[str, ReturnModel]
     bound: Bound
-    foresight: PredictorFit | None = None
+    foresight: Foresight | None = None
 
     @property
     def has_credit(self) -> bool:
@@ -55,7 +54,11 @@ class Blend(Fitted):
 
     @property
     def initial_say(self) -> float:
-        return float(self.weighting.convincing or self.timing.lags is not None)
+        return 1.0 if self.timing.lags else self.proven_say()
+
+    def proven_say(self) -> float:
+        """The say that the members have earned in cross-validation."""
+        return self.weighting.share if self.weighting.convincing else 0.0
 
     def is_exact(self) -> bool:
         """Whether per-step credit explained the held-out returns to within rounding."""
@@ -73,6 +76,10 @@ class Blend(Fitted):
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
         return self.timing.lags.gain(episode) if self.timing.lags else 0.0
 
+    def segments(self, episode: Episode) -> list[Episode]:
+        """The parts of `episode` that the members explain one by one."""
+        return segments_of(episode) if self.timing.kind == IN_SEGMENTS else [episode]
+
     def trackers(self, count: int) -> BlendTrackers:
         return BlendTrackers(self, count)
 
@@ -82,10 +89,8 @@ class Blend(Fitted):
             return paid
         if self.timing.kind == AT_THE_END:
             credit = self.late_credit(episode)
-            if self.foresight:
-                credit[:-1] += self.foresight.predict(episode)[:-1]
-            return credit
-        parts = segments_of(episode) if self.timing.kind == IN_SEGMENTS else [episode]
+            return self.foresight.completed(credit, episode) if self.foresight else credit
+        parts = self.segments(episode)
         unpaid = np.concatenate([np.append(self.late_credit(part)[:-1], 0) for part in parts])
         if self.timing.lags:
             unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
@@ -101,7 +106,7 @@ class Blend(Fitted):
 
     def sources(self, episode: Episode, step: int, count: int) -> list[Source]:
         """The sources at `step` of the retrieving member with the most weight."""
-        for segment in segments_of(episode) if self.timing.kind == IN_SEGMENTS else [episode]:
+        for segment in self.segments(episode):
             if step < len(segment):
                 break
             step -= len(segment)
@@ -123,7 +128,8 @@ class Blend(Fitted):
         return lines
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
-        for part in (*self.members.values(), self.timing.lags, self.foresight):
+        value = self.foresight and self.foresight.value
+        for part in (*self.members.values(), self.timing.lags, value):
             if part:
                 part.check_spaces(observation_space, action_space)
 
@@ -143,9 +149,7 @@ class Blend(Fitted):
         kind, lags, horizon = state["timing"]
         lags = lags and LagFit.from_state(lags, features, LagPredictor.from_state)
         members = {name: part_from_state(m, features) for name, m in state["members"].items()}
-        foresight = state["foresight"] and PredictorFit.from_state(
-            state["foresight"], features, ValuePredictor.from_state
-        )
+        foresight = state["foresight"] and Foresight.from_state(state["foresight"], features)
         weighting, bound = Weighting(*state["weighting"]), Bound(*state["bound"])
         return cls(Timing(kind, lags, horizon), weighting, members, bound, foresight)
 
@@ -168,26 +172,28 @@ class BlendTrackers:
         self._paid, self._taken, self._taken_by_members = (np.zeros(count) for _ in range(3))
         self._members = {name: TrackerPool(count) for name in fit.members}
         self._lags = fit.timing.lags.trackers(count) if fit.timing.lags else None
-        self._foresight = fit.foresight.trackers(count) if fit.foresight else None
+        self._values = fit.foresight.value.trackers(count) if fit.foresight else None
 
     def restart(self, row: int) -> None:
         self._paid[row] = self._taken[row] = 0
         self._restart_members(row)
-        for part in (self._lags, self._foresight):
+        for part in (self._lags, self._values):
             if part:
                 part.restart(row)
 
     def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
-        timing, unpaid = self._fit.timing, self._unpaid(rows, steps, peek)
+        timing, foresight = self._fit.timing, self._fit.foresight
+        unpaid = self._unpaid(rows, steps, peek)
+        if timing.kind == AT_THE_END and self._members and not foresight:
+            return unpaid
         paid = self._paid[rows] + steps.rewards
         is_settled = self._ends(rows, steps) & (not peek)
         if not peek:
             self._paid[rows] = paid
             self._taken[rows] += 1
-        if timing.kind == AT_THE_END and self._members:
-            if self._foresight:
-                unpaid += self._foresight.step(rows, steps, peek) * ~is_settled
-            return unpaid
+        if foresight and self._values:
+            expected = foresight.expected(unpaid, self._values.step(rows, steps, peek))
+            return np.where(is_settled, unpaid, expected)
         if peek:
             return paid + unpaid
         if timing.kind == IN_SEGMENTS:

@@ -11,9 +11,10 @@ import gymnasium as gym
 
 from rudder_gym._util.arguments import whole_number
 from rudder_gym.auto.blend import Blend, part_from_state
-from rudder_gym.auto.candidates import Candidate, Fallbacks, applicable, comparable, named
-from rudder_gym.auto.foresight import fit_value
-from rudder_gym.auto.timing import ON_TIME, Timing, find_timing, horizon_of
+from rudder_gym.auto.candidates import Candidate, applicable, comparable, named
+from rudder_gym.auto.foresight import Foresight, ForesightFitter
+from rudder_gym.auto.hindsight import EXACT_ERROR
+from rudder_gym.auto.timing import AT_THE_END, ON_TIME, Timing, find_timing, horizon_of
 from rudder_gym.auto.weighting import Weighting, weight_candidates
 from rudder_gym.core.adopted import adopt
 from rudder_gym.core.bound import Bound
@@ -21,7 +22,6 @@ from rudder_gym.core.capabilities import Source, checked_step, imitating_copy
 from rudder_gym.core.estimator import Estimator, require_estimator
 from rudder_gym.core.fitted import PASS_THROUGH, Fitted
 from rudder_gym.core.model import Inapplicable, ReturnModel, Traits, fitted_copy
-from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.registry import make_model, register
 from rudder_gym.data.compression import Compressor
 from rudder_gym.data.episodes import Episode, Episodes, all_equal
@@ -29,20 +29,27 @@ from rudder_gym.data.successes import are_all_successes
 from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.models import DEFAULT_CANDIDATES
 
+_RECENT_EPISODES = 96
+"""Online, this many of the latest episodes stand for the current policy."""
+_MAX_VALUE_EPISODES = 2048
+"""Offline, the value function is fitted on this many of the latest episodes."""
+_MAX_CHEAP_STEPS = 2**15
+"""On more steps than this, no model is cheap enough to be refitted between comparisons."""
+
 
 @register("auto")
 class AutoModel(Estimator):
     """Leaves on-time rewards alone, moves lagged ones, and cross-validates models of the rest.
 
-    It takes the candidate that best predicts the late reward of unseen episodes, one that ties
-    with it and pays earlier, or a blend that beats it. If none beats the mean, its say is 0.
+    It takes the candidate, or blend, whose credit removes the most variance of the reward to go in
+    unseen episodes, and adds a value function where that helps. If none beats a guess, say is 0.
     Given successes alone, which leave nothing to compare, it takes a candidate that imitates.
 
     Args:
         candidates: Models or their names, in any order. A model of your own needs `fit` and
-            `tracker`, and is copied before it is fitted. By default the Hopfield, sparse, additive
-            and alignment models, and the picture model if the observation has a picture. Those
-            given by name get the arguments below.
+            `tracker`, and is copied before it is fitted. By default the Hopfield, sparse, additive,
+            value and alignment models, and the picture model if the observation has a picture.
+            Those given by name get the arguments below.
         keys: The observation entries to use. By default all of them.
         features: A function from one observation to a vector, instead of `keys`.
         seed: Seeds the fit. None draws a new seed.
@@ -130,30 +137,38 @@ class AutoModel(Estimator):
         self._set_fit(self._imitation(episodes), episodes)
         return self
 
-    def with_foresight(self, recent: Episodes) -> AutoModel:
-        """A copy that also credits changes in the reward to come, as in the `recent` episodes.
+    def without_foresight(self) -> AutoModel:
+        """A copy that credits what each step yields, and not how it changes what is to come."""
+        changed = copy.copy(self)
+        if self._blend:
+            changed._fitted = replace(self._blend, foresight=None)
+        return changed
 
-        It is the model itself unless all reward comes on the last step, a candidate that does not
-        foresee has earned the credit, and most episodes terminate. At a time limit, what is still
-        to come depends on a clock that is no part of the task.
-        """
-        blend, spaces = self._blend, (recent.observation_space, recent.action_space)
-        if not (blend and blend.is_all_late() and blend.weighting.convincing):
+    def refreshed(self, remembered: Episodes) -> AutoModel:
+        """A copy whose cheap members are refitted, and whose value function follows the policy."""
+        blend, recent = self._blend, remembered[-_RECENT_EPISODES:]
+        if not (blend and blend.is_all_late() and blend.members):
             return self
-        leader = blend.members[self.choice].traits(*spaces)
-        ended = [episode for episode in recent if len(episode) > 1 and not episode.truncated]
-        if leader.foresees or leader.frames or len(ended) <= len(recent) / 2:
-            return self._with_fit(replace(blend, foresight=None)) if blend.foresight else self
-        episodes = recent.replaced(ended)
-        encoders = self._fit_encoders(episodes)
-        credits = list(map(blend.late_credit, episodes))
-        value = fit_value(encoders.encode(episodes), credits, self.seed)
-        foresight = PredictorFit(encoders, value, Bound.of(episodes))
-        return self._with_fit(replace(blend, foresight=foresight))
+        changed, members = copy.copy(self), dict(blend.members)
+        is_fresh = blend.is_exact() or self._needs_refit(recent).all()
+        if not is_fresh and sum(map(len, remembered)) <= _MAX_CHEAP_STEPS:
+            for name, candidate in comparable(self._candidates(remembered), remembered).items():
+                if name in members and candidate.is_cheap and not all_equal(remembered.returns):
+                    members[name] = fitted_copy(candidate.model, remembered)
+        if members != blend.members:
+            blend = replace(blend, members=members, bound=Bound.of(remembered))
+            changed._set_fit(blend, remembered)
+            changed.say = self.say
+        if (
+            foresight := self._foresight(blend, recent, needs_state=False)
+        ) is None and blend.foresight is None:
+            return self if blend is self._fitted else changed
+        changed._fitted = replace(blend, foresight=foresight)
+        return changed
 
     def find_late_reward(self, episodes: Episodes) -> tuple[Timing, Episodes | None]:
         """When `episodes` pay, and episodes whose only reward is the late one, if there is any."""
-        return self._find_timing(self._compressed(episodes))[:2]
+        return self._find_timing(self._compressed(episodes))
 
     @classmethod
     def from_state(
@@ -178,13 +193,8 @@ class AutoModel(Estimator):
             return imitation
         return self._comparison(self._compressed(episodes))
 
-    def _with_fit(self, blend: Blend) -> AutoModel:
-        changed = copy.copy(self)
-        changed._fitted = blend
-        return changed
-
     def _imitation(self, episodes: Episodes) -> Fitted:
-        for name, (model, traits) in self._candidates(episodes).items():
+        for name, (model, traits, _) in self._candidates(episodes).items():
             if traits.imitates and (member := imitating_copy(model, episodes)).has_credit:
                 timing = Timing(ON_TIME, None, horizon_of(episodes))
                 weighting = Weighting({name: 1.0}, {}, convincing=True)
@@ -192,28 +202,41 @@ class AutoModel(Estimator):
         return PASS_THROUGH
 
     def _comparison(self, episodes: Episodes) -> Blend:
-        timing, late, fallbacks = self._find_timing(episodes)
+        timing, late = self._find_timing(episodes)
         weighting, members = Weighting({}, {}, convincing=False), {}
         if late and not all_equal(late.returns):
             if candidates := comparable(self._candidates(late), late):
-                weighting = weight_candidates(candidates, late, fallbacks)
+                fitter = ForesightFitter(self._fit_encoders, self.seed)
+                is_all_late = timing.kind == AT_THE_END
+                weighting = weight_candidates(candidates, late, fitter if is_all_late else None)
             if timing.lags and not weighting.convincing:  # it would share the say that lags earn
                 weighting = weighting._replace(weights={})
             for name in weighting.weights:
-                training = fallbacks.training_set(name, late)
+                training = candidates[name].training_set(late)
                 members[name] = fitted_copy(candidates[name].model, training)
-        return Blend(timing, weighting, members, Bound.of(late or episodes))
+        blend = Blend(timing, weighting, members, Bound.of(late or episodes))
+        # Exact credit is left as it is, since it is the step reward that was withheld.
+        is_exact = weighting.exact or all(weighting.errors[name] < EXACT_ERROR for name in members)
+        if blend.is_all_late() and weighting.convincing and not is_exact:
+            latest = episodes[-_MAX_VALUE_EPISODES:]
+            return replace(blend, foresight=self._foresight(blend, latest, needs_state=True))
+        return blend
+
+    def _foresight(self, blend: Blend, episodes: Episodes, needs_state: bool) -> Foresight | None:
+        weights = blend.weighting.weights
+        leader = blend.members[max(weights, key=weights.__getitem__)]
+        traits = leader.traits(episodes.observation_space, episodes.action_space)
+        fit = ForesightFitter(self._fit_encoders, self.seed)
+        return fit(blend.late_credit, traits, episodes, needs_state)
 
     def _compressed(self, episodes: Episodes) -> Episodes:
         traits = self.traits(episodes.observation_space, episodes.action_space)
         compressor = Compressor(episodes.observation_space, traits.entries, traits.frames)
         return compressor.of_recorded(episodes)
 
-    def _find_timing(self, episodes: Episodes) -> tuple[Timing, Episodes | None, Fallbacks]:
+    def _find_timing(self, episodes: Episodes) -> tuple[Timing, Episodes | None]:
         candidates = comparable(self._candidates(episodes), episodes)
-        fallbacks = Fallbacks.among(candidates, episodes[0])
-        of_frames = next((each for each in candidates.values() if each.traits.frames), None)
-        return *find_timing(episodes, self._fit_encoders, of_frames, fallbacks), fallbacks
+        return find_timing(episodes, self._fit_encoders, candidates.values())
 
     def _candidates(self, episodes: Episodes) -> dict[str, Candidate]:
         return applicable(self._models(), episodes.observation_space, episodes.action_space)

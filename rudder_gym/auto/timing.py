@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from rudder_gym.auto.candidates import Candidate, Fallbacks
+from rudder_gym.auto.candidates import Candidate
 from rudder_gym.auto.event_timing import (
     MIN_VARIANCE_SHARE,
     SEGMENT_ERROR_RATIO,
@@ -16,10 +16,12 @@ from rudder_gym.auto.event_timing import (
     explain_on_time,
 )
 from rudder_gym.auto.lags import LagFit, LagPredictor
+from rudder_gym.core.criterion import SIGNIFICANT, at_checkpoints, evidence
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.data.episodes import Episode, Episodes, all_equal
 from rudder_gym.data.sampling import latest
 from rudder_gym.encoding.encoded import EncodedEpisode, Encoders
+from rudder_gym.formula.formula import Formula, SparsePredictor
 from rudder_gym.formula.search import explain_returns
 from rudder_gym.formula.step_features import StepFeatures
 from rudder_gym.formula.step_rewards import LaggedFormula, RewardRegression
@@ -33,8 +35,11 @@ _MAX_SEGMENT_DENSITY = 0.55
 """Segment sums are tested only if at most this share of steps pay: every second, and a margin."""
 _MAX_SEGMENTS = 1024
 """Test on this many of the latest segments."""
-_PERIODIC_ERROR = 0.05
-"""Rewards paid at a fixed period are segment sums if that leaves under 5% of their variance."""
+_CLOSE_ERROR = 0.05
+"""Rewards that come at a fixed period, or build up, are sums if that leaves 5% of the variance."""
+_MIN_BUILT_UP = 16
+_BUILT_UP = 0.1
+"""Rewards build up if, in 16 or more segments, about 10% of their variance is settled half-way."""
 _NOISY_ERROR = 0.1
 """If the per-step model leaves over 10% of the variance, the noise could hide a late reward."""
 _EVENT_ERROR = 0.75
@@ -63,42 +68,43 @@ class Timing(NamedTuple):
 def find_timing(
     episodes: Episodes,
     fit_encoders: Callable[[Episodes], Encoders],
-    frames_reader: Candidate | None,
-    fallbacks: Fallbacks,
+    candidates: Collection[Candidate],
 ) -> tuple[Timing, Episodes | None]:
     """The timing, and episodes whose only reward is the late one to explain, if there is any.
 
     Args:
         episodes: With the env's rewards.
         fit_encoders: Fits the encoders through which steps are read.
-        frames_reader: A candidate that counts events in the episodes' frames, if they have any.
-        fallbacks: If there are any, the encoders read pictures, and get as few steps as they do.
+        candidates: One may count events in frames. The encoders get as few steps as any of them.
     """
     horizon = horizon_of(episodes)
     early = np.concatenate([episode.rewards[:-1] for episode in episodes])
     if not early.any():
         return Timing(AT_THE_END, None, horizon), episodes
     density = np.count_nonzero(early) / len(early)
-    if frames_reader:
+    steps = min((each.steps for each in candidates), default=np.inf)
+    if frames_reader := next((each for each in candidates if each.traits.frames), None):
         whole = episodes.subset(frames_reader.traits.readable(episodes))
         # Other entries may explain more than events do. Pooled pictures would not.
-        limit = _EVENT_ERROR if fallbacks.names else _NOISY_ERROR
+        limit = _EVENT_ERROR if steps < np.inf else _NOISY_ERROR
         if found := _by_events(whole, frames_reader.model, density, limit):
             return Timing(found[0], None, horizon), found[1]
-    episodes = latest(episodes, fallbacks.steps)
+    episodes = latest(episodes, steps)
     encoders = fit_encoders(episodes)
     encoded = encoders.encode(episodes)
     features = StepFeatures.fit(encoded, encoders, history=False)
     regression = RewardRegression(encoded, features)
     formula, error = regression.with_lags() or (regression.on_time, regression.error)
 
-    if density <= _MAX_SEGMENT_DENSITY and error > MIN_VARIANCE_SHARE * regression.variance:
-        segments = _latest_segments(episodes)
-        per_step = RewardRegression(encoded, features, paid_only=True)
-        limit = SEGMENT_ERROR_RATIO * per_step.error - MIN_VARIANCE_SHARE * per_step.variance
-        if np.gcd.reduce([edge for episode in episodes for edge in _edges(episode)[:-1]]) > 1:
-            limit = max(limit, _PERIODIC_ERROR * per_step.variance)
-        if _are_sums(segments, encoders, features, min(limit, error / density)):
+    if density <= _MAX_SEGMENT_DENSITY:
+        segments, limit = _latest_segments(episodes), 0.0
+        if error > MIN_VARIANCE_SHARE * regression.variance:
+            per_step = RewardRegression(encoded, features, paid_only=True)
+            limit = SEGMENT_ERROR_RATIO * per_step.error - MIN_VARIANCE_SHARE * per_step.variance
+            if np.gcd.reduce([edge for episode in episodes for edge in _edges(episode)[:-1]]) > 1:
+                limit = max(limit, _CLOSE_ERROR * per_step.variance)
+        parts = encoders.encode(segments)
+        if _are_sums(parts, features, min(limit, error / density)) or _build_up(parts, features):
             return Timing(IN_SEGMENTS, None, horizon), episodes.replaced(segments)
 
     late, pending, near_the_end = _last_residuals(encoded, formula)
@@ -151,15 +157,26 @@ def _edges(episode: Episode) -> list[int]:
     return [0, *(np.flatnonzero(episode.rewards[:-1]) + 1).tolist(), len(episode)]
 
 
-def _are_sums(
-    segments: Sequence[Episode], encoders: Encoders, features: StepFeatures, limit: float
-) -> bool:
+def _are_sums(segments: Sequence[EncodedEpisode], features: StepFeatures, limit: float) -> bool:
     """Whether a sum over steps predicts each segment's reward with an MSE under `limit`."""
     totals = np.array([segment.total_reward for segment in segments])
     if limit <= 0 or all_equal(totals):
         return False
-    encoded = encoders.encode(segments)
-    return bool(explain_returns(encoded, features)[2] * totals.var() < limit)
+    return bool(explain_returns(segments, features)[2] * totals.var() < limit)
+
+
+def _build_up(segments: Sequence[EncodedEpisode], features: StepFeatures) -> bool:
+    """Whether the size of each reward builds up over its segment, even if its own step shows it."""
+    paid = [segment for segment in segments if segment.total_reward and len(segment) > 2]
+    if len(paid) < _MIN_BUILT_UP or all_equal(np.array([each.total_reward for each in paid])):
+        return False
+    terms, weights, unexplained = explain_returns(paid, features)
+    credit = SparsePredictor(Formula(features, terms, weights))
+    tests = np.array([[at_checkpoints(credit.predict(each), each.rewards) for each in paid]])
+    (found,) = evidence(tests, np.ones((1, 1)))
+    # What the first step already shows, no later decision has earned.
+    earned = np.median(found) - max(found[0], 0)
+    return bool(unexplained < _CLOSE_ERROR and earned > SIGNIFICANT + _BUILT_UP * len(paid))
 
 
 def _last_residuals(

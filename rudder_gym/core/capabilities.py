@@ -81,6 +81,12 @@ class HasTiming(Protocol):
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
 
+    def segments(self, episode: Episode) -> list[Episode]:
+        """The parts of `episode` whose rewards are explained one by one."""
+
+    def proven_say(self) -> float:
+        """The say that it earned on held-out episodes while it was fitted."""
+
 
 @runtime_checkable
 class CanImitate(Protocol):
@@ -91,11 +97,11 @@ class CanImitate(Protocol):
 
 
 @runtime_checkable
-class HasForesight(Protocol):
-    """A model that can add a value function, which depends on the agent's current policy."""
+class CanRefresh(Protocol):
+    """A model with parts that are cheap to refit, or that depend on the agent's current policy."""
 
-    def with_foresight(self, recent: Episodes) -> ReturnModel:
-        """A copy whose value function is fitted on `recent`, or itself if it has no use for one."""
+    def refreshed(self, remembered: Episodes) -> ReturnModel:
+        """A copy whose such parts are refitted, or itself if none is in use."""
 
 
 class _UnknownTiming:
@@ -111,6 +117,15 @@ class _UnknownTiming:
     def lag_gain(self, episode: Episode) -> float:
         return 0.0
 
+    def segments(self, episode: Episode) -> list[Episode]:
+        return [episode]
+
+    def proven_say(self) -> float:
+        return 0.0
+
+
+UNKNOWN_TIMING = _UnknownTiming()
+
 
 def regions_of(model: ReturnModel, episode: Episode, step: int) -> list[Region]:
     """The parts of pictures that earned credit on `step`, if `model` can tell."""
@@ -121,7 +136,7 @@ def regions_of(model: ReturnModel, episode: Episode, step: int) -> list[Region]:
 def timing_of(model: ReturnModel) -> HasTiming:
     """What `model` has found about the timing of rewards."""
     fit = fit_of(model)
-    return fit if isinstance(fit, HasTiming) else _UnknownTiming()
+    return fit if isinstance(fit, HasTiming) else UNKNOWN_TIMING
 
 
 def imitating_copy(model: ReturnModel, episodes: Episodes) -> ReturnModel:

@@ -53,6 +53,8 @@ class Traits:
         compares: Whether it learns from differences between returns.
         imitates: Whether it can learn from successes alone.
         foresees: Whether its predictions include the reward that later steps will earn.
+        is_cheap: Whether a fit is quick enough to be repeated every few thousand steps.
+        is_fallback: Whether the auto model tries it only if no other candidate convinces.
         complexity: Among candidates that the data cannot separate, the lowest wins. Built-in
             models have 1 to 4.
     """
@@ -64,6 +66,8 @@ class Traits:
     imitates: bool = False
     foresees: bool = False
     complexity: float = 10
+    is_cheap: bool = False
+    is_fallback: bool = False
 
     def readable(self, episodes: Episodes) -> np.ndarray:
         """(N,) which episodes have `frames` at full size. A learner short of memory drops some."""

@@ -26,19 +26,21 @@ class OutOfFold:
     returns: np.ndarray = field(default_factory=lambda: np.zeros(0))
     baselines: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
-    def add_fold(self, model: ReturnModel, fold: Fold) -> None:
-        """Fit a copy of `model` on the fold's training episodes, and predict the others."""
+    def add_fold(self, model: ReturnModel, fold: Fold) -> ReturnModel | None:
+        """Predict the fold's unseen episodes. Returns the copy of `model` that did, if it could."""
         seen, unseen = fold
         mean_last = np.mean([episode.rewards[-1] for episode in seen])
         baselines = [episode.rewards[:-1].sum() + mean_last for episode in unseen]
         fitted = None if all_equal(seen.returns) else fitted_copy(model, seen)
         if fitted is None or not fitted.has_credit:
+            fitted = None
             self.curves += map(np.full, map(len, unseen), baselines)
         else:
             hidden = [each.with_rewards(np.append(each.rewards[:-1], 0)) for each in unseen]
             self.curves += predict_all(fitted, hidden)
         self.returns = np.append(self.returns, unseen.returns)
         self.baselines = np.append(self.baselines, baselines)
+        return fitted
 
     def misses(self, step: int = -1) -> np.ndarray:
         """(N,) the prediction at `step`, counted from the end, minus the return."""

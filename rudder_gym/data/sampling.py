@@ -21,26 +21,37 @@ _MIN_EPISODES = 4
 Fold = tuple[Episodes, Episodes]
 
 
+def off_median(returns: np.ndarray) -> int:
+    """How many of `returns` differ from their median."""
+    return int(np.count_nonzero(returns != np.median(returns)))
+
+
 def folds(
     episodes: Episodes, testable: np.ndarray | None = None, every: bool = False
 ) -> Iterator[Fold]:
     """Cross-validation folds (training, held-out), stratified by return.
 
+    An agent's own episodes, once there are enough, are cut into blocks instead, the latest first:
+    what counts is how a model does on the policy to come.
+
     If `testable` (N,) is given, only those episodes are held out. Unless `every` fold is asked
     for, they stop after 96 held-out episodes, if 12 of those have a return other than the median.
     """
     returns = episodes.returns
-    ranked, off_median = np.argsort(returns, kind="stable"), returns != np.median(returns)
+    ranked, is_unusual = np.argsort(returns, kind="stable"), returns != np.median(returns)
     ranked = ranked if testable is None else ranked[testable[ranked]]
     held_out = np.zeros(len(returns), bool)
-    for fold in range(min(FOLDS, len(ranked))):
-        is_unseen = np.zeros(len(returns), bool)
-        # The highest return comes first, so that a rare success is in the first fold.
-        is_unseen[ranked[::-1][fold::FOLDS]] = True
+    # The highest return comes first, so that a rare success is in the first fold.
+    parts = [ranked[::-1][fold::FOLDS] for fold in range(min(FOLDS, len(ranked)))]
+    if not episodes.curated and len(ranked) >= 2 * _ENOUGH_EPISODES:
+        blocks = np.array_split(np.sort(ranked)[::-1], FOLDS)
+        parts = blocks if off_median(returns[blocks[0]]) >= _ENOUGH_OFF_MEDIAN else parts
+    for part in parts:
+        is_unseen = np.isin(np.arange(len(returns)), part)
         yield episodes.subset(~is_unseen), episodes.subset(is_unseen)
         held_out |= is_unseen
         is_enough = (
-            held_out.sum() >= _ENOUGH_EPISODES and off_median[held_out].sum() >= _ENOUGH_OFF_MEDIAN
+            held_out.sum() >= _ENOUGH_EPISODES and is_unusual[held_out].sum() >= _ENOUGH_OFF_MEDIAN
         )
         if is_enough and not every:
             return

@@ -14,7 +14,6 @@ import numpy as np
 from rudder_gym._util.arguments import as_seed
 from rudder_gym.auto.model import AutoModel
 from rudder_gym.auto.timing import ON_TIME
-from rudder_gym.auto.weighting import is_convincing
 from rudder_gym.core.capabilities import timing_of
 from rudder_gym.core.model import ReturnModel, fitted_copy
 from rudder_gym.core.rewards import step_credits
@@ -137,7 +136,7 @@ def _measured(
         explained=float(test.gains.mean()),
         explained_by_half=float(half.gains.mean()),
         control=float(control.gains.mean()),
-        is_convincing=is_convincing(test.gains) and test.gains.mean() > 2 * control.gains.mean(),
+        is_convincing=_is_significant(test.gains) and test.gains.mean() > 2 * control.gains.mean(),
         seconds_per_step=_FITS_PER_STEP * test.seconds_per_step + scoring,
     )
     if not report.is_convincing:
@@ -168,6 +167,12 @@ def _held_out(
         errors += [errors_of(fitted, seen, episode) for episode in unseen]
     own, naive = np.transpose(errors)
     return _HeldOutResult((naive - own) / (naive.mean() or 1.0), fitted, seconds)
+
+
+def _is_significant(gains: np.ndarray) -> bool:
+    """Whether R² is 2.5 standard errors above 0, or over 0.75 even if a few returns carry it."""
+    error = gains.std() / np.sqrt(max(len(gains) - 1, 1))
+    return bool(gains.mean() > 2.5 * error or (gains.mean() > 0.75 and len(gains) >= 8))
 
 
 def _return_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:

@@ -29,6 +29,8 @@ def migrate(kind: str, version: int, state: State) -> State:
     # Not every version 2 file has these fields.
     state = {"guide": None, "demonstrations": [], "rest": []} | state
     state["episodes"] = [{"frames": []} | episode for episode in state["episodes"]]
+    scores = state.pop("scores").reshape(-1, 4)  # last reward, error, naive error, lag gain
+    state["judge"] = [scores[:, [1, 3]], []]
     if state["guide"]:
         state["guide"][1] = _model(state["guide"][1], version)
     return state | {"model": _model(state["model"], version)}
@@ -38,28 +40,56 @@ def _model(state: State, version: int) -> State:
     state = _model_from_1(state) if version == 1 else state
     if "fit" in state:
         state.setdefault("fingerprints", np.zeros(0, np.uint32))
-        _complete_fit(state["name"], state["fit"])
+        _complete_fit(state["name"], state["fit"], max(version, 2))
     if state["name"] == "auto":
         candidates = state["settings"].setdefault("candidates", list(DEFAULT_CANDIDATES))
         candidates[:] = [c if isinstance(c, str) else _model(c, version) for c in candidates]
         # Version 2 kept the layout of a version 1 auto model that was loaded and saved again.
         if "predictor" in state.get("fit", ()):
             state["fit"] = _as_blend(state)
-        if "fit" in state:
+        if "fit" in state and version < 3:
             state["fit"] |= {"weighting": state["fit"].pop("weighing"), "foresight": None}
+        elif "fit" in state:
+            _blend_from_3(state["fit"])
     return state
 
 
-def _complete_fit(name: str, fit: State) -> None:
-    """Add the fields that version 1 and early version 2 files lack."""
+def _blend_from_3(fit: State) -> None:
+    if value := fit["foresight"]:
+        old = value["predictor"]
+        basis = {name: old.pop(name) for name in ("columns", "mean", "std", "hidden")}
+        old |= {"basis": basis | {"hidden_mean": np.zeros(basis["hidden"].shape[1])}, "link": None}
+        fit["foresight"] = [value, None]
+
+
+def _complete_regression(predictor: State) -> None:
+    """Up to version 3, an additive model had Fourier terms alone. It gets a constant basis."""
+    if "frequencies" in predictor and "basis" not in predictor:
+        none, nothing = np.zeros(0, int), np.zeros(0)
+        scaling = {"columns": none, "mean": nothing, "std": nothing}
+        predictor.setdefault("constant", 0.0)
+        predictor |= {
+            "basis": scaling | {"hidden": np.zeros((1, 0)), "hidden_mean": nothing},
+            "action_columns": none,
+            "action_mean": nothing,
+            "by_action": np.zeros((1, 0)),
+            "change": np.zeros(1),
+            "initial": np.zeros(1),
+        }
+
+
+def _complete_fit(name: str, fit: State, version: int) -> None:
+    """Add the fields that earlier files lack."""
     if "predictor" in fit:
+        for predictor in (fit["predictor"], fit["predictor"].get("inner") or {}):
+            _complete_regression(predictor)
         fit.setdefault("summary", [])
         if name == "hopfield" and len(fit["predictor"].get("network", ())) == 4:
             fit["predictor"]["network"] += _KEY_NETWORK_ARGUMENTS
     elif name == "picture":
         fit["rest"].setdefault("summary", [])
     elif name == "auto":
-        fit["members"] = {key: _model(member, 2) for key, member in fit["members"].items()}
+        fit["members"] = {key: _model(member, version) for key, member in fit["members"].items()}
         if lags := fit["timing"][1]:
             lags.setdefault("summary", [])
 

@@ -50,6 +50,9 @@ class Guide:
         promise: Their mean advance, which is the most that credit ran ahead of the rewards.
         floor: The lowest return of the agent's first episodes, or None before there are enough.
         record: The return, last reward and highest advance of each of the agent's latest episodes.
+        finishes: How many of the agent's episodes ended early with most of the advance, and how
+            many of those were successes.
+        longest: The length of the agent's longest episode.
     """
 
     model: ReturnModel
@@ -58,6 +61,8 @@ class Guide:
     promise: float = 0.0
     floor: float | None = None
     record: list[list[float]] = field(default_factory=list)
+    finishes: list[int] = field(default_factory=lambda: [0, 0])
+    longest: int = 0
 
     @classmethod
     def of(cls, model: ReturnModel, demonstrations: Episodes) -> Guide:
@@ -72,6 +77,17 @@ class Guide:
         """Take in one of the agent's episodes, and the `predictions` (T,) that it was paid by."""
         entry = [episode.total_reward, episode.rewards[-1], _advance(episode, predictions)]
         self.record = [*self.record[1 - _LONG_PATIENCE :], entry]
+        self._count(episode, predictions)
+
+    @property
+    def say(self) -> float:
+        """The model's, scaled down if finishing its strategy does not always pay.
+
+        Ending an episode repays the advance, and waiting puts that off. So a discounting agent
+        stalls unless the advance is well below what it can expect from finishing.
+        """
+        finished, paid = self.finishes
+        return float(self.model.say) * ((paid + 1) / (finished + 1)) ** 2
 
     @property
     def is_due(self) -> bool:
@@ -82,6 +98,9 @@ class Guide:
         """Learn what happens anyway from the agent's `own` first episodes."""
         self.floor = min(total for total, *_ in self.record)
         self._fit(demonstrations, own[:_FIRST_EPISODES])
+        self.finishes = [0, 0]
+        for episode in own:
+            self._count(episode, self.model.predict(episode))
         if not self.model.has_credit:
             warnings.warn(
                 "the demonstrations share no event that leads to a late reward, so they cannot "
@@ -134,6 +153,14 @@ class Guide:
     def progress(self) -> dict[str, Any]:
         """The constructor's arguments but the model, as plain values."""
         return {name: value for name, value in vars(self).items() if name != "model"}
+
+    def _count(self, episode: Episode, predictions: np.ndarray) -> None:
+        self.longest = max(self.longest, len(episode))
+        has_finished = _advance(episode, predictions) >= _MOST * self.promise > 0
+        if has_finished and not episode.truncated and len(episode) < self.longest:
+            floor = min(total for total, *_ in self.record)
+            self.finishes[0] += 1
+            self.finishes[1] += int(episode.total_reward >= min(self.goal, (floor + self.goal) / 2))
 
     def _fit(self, demonstrations: Episodes, own: Sequence[Episode]) -> None:
         if self.is_aligned:

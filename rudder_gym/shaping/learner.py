@@ -15,7 +15,7 @@ from rudder_gym._util import trees
 from rudder_gym._util.archive import read_file, write_file
 from rudder_gym._util.arguments import whole_number
 from rudder_gym._util.files import FilePath
-from rudder_gym.core.capabilities import HasForesight, timing_of
+from rudder_gym.core.capabilities import CanRefresh, timing_of
 from rudder_gym.core.estimator import model_from_state, require_estimator
 from rudder_gym.core.model import ReturnModel, fitted_copy
 from rudder_gym.data import buffer
@@ -25,12 +25,10 @@ from rudder_gym.data.episodes import Episode, Episodes, all_equal, check_episode
 from rudder_gym.data.sampling import sample_for_fit
 from rudder_gym.saved.migrations import migrate
 from rudder_gym.shaping.guide import Guide
-from rudder_gym.shaping.say import HeldOutScore, Judge, Verdict
+from rudder_gym.shaping.say import Judge, Verdict
 from rudder_gym.shaping.schedule import Schedule
 
 FIRST_FIT = 4
-_RECENT_EPISODES = 96
-"""This many of the latest episodes stand for the current policy."""
 MAX_DEMONSTRATED_STEPS = 1_000_000
 
 
@@ -107,9 +105,8 @@ class Learner:
     @property
     def scorer(self) -> Scorer:
         """The model and say for the next episode."""
-        model = self.model
-        if self.fits or self.guide or model.episodes_fitted or self._assume_fitted:
-            return Scorer(model, float(model.say), self._version)
+        if self.guide or self._is_fitted:
+            return Scorer(self.model, float((self.guide or self._learned).say), self._version)
         return Scorer(None, 0.0, self._version)
 
     @property
@@ -167,7 +164,7 @@ class Learner:
         remainder = episode.total_reward - predictions[-1] if is_exact else 0.0
         self._schedule.note(episode, Verdict(self._earned_say), remainder)
         if model is not None:
-            self._judge.observe(model, episode, predictions, self.episodes)
+            self._judge.observe(model, episode, predictions)
         self._buffer.add(episode)
 
     def reserve(self, nbytes: int) -> None:
@@ -190,14 +187,16 @@ class Learner:
             self._version += 1
         if self.fits and not self._learned.has_credit and self._schedule.waits(self.episodes_seen):
             return
-        verdict = self._judge.verdict(self._earned_say, revisable)
+        verdict = self._judge.verdict(self._learned.say if self._is_fitted else 0.0, revisable)
+        is_untested = not (self.fits or self._judge.can_reject)
+        say = self._learned.say if is_untested else verdict.say * self._learned.has_credit
         is_due = self._schedule.is_due(self.episodes_seen, verdict)
         refitted = self._refitted(verdict) if is_due else None
         if refitted is not None:
-            self._learned, self.fits, self._version = refitted, self.fits + 1, self._version + 1
-        if refitted is not None or (self.fits and self._schedule.steps_to_foresight <= 0):
-            self._refit_foresight()
-        say = self._judge.say_for(self._learned, verdict, is_as_given=not self.fits)
+            self._learned, say = self._judge.choose(self._learned, refitted, verdict)
+            self.fits, self._version = self.fits + 1, self._version + 1
+        if refitted is not None or (self.fits and self._schedule.steps_to_refresh <= 0):
+            self._refresh()
         if say != self._learned.say:
             self._learned = copy.copy(self._learned)  # running episodes keep theirs
             self._learned.say = say
@@ -225,7 +224,7 @@ class Learner:
             and [self.guide.progress(), require_estimator(self._learned).to_state()],
             "demonstrations": [episode_state(episode) for episode in self.demonstrations],
             "episodes": [episode_state(episode) for episode in self.episodes],
-            "scores": np.array(self._judge.scores),
+            "judge": self._judge.to_state(),
             "steps_to_next_fit": steps_to_next_fit,
             "episodes_without_say": episodes_without_say,
             "rest": rest,
@@ -260,7 +259,7 @@ class Learner:
             remembered = EpisodeBuffer(self._buffer.capacity)
             for each in state["episodes"]:
                 remembered.add(read_episode(each))
-            judge = Judge(HeldOutScore(*row) for row in state["scores"])
+            judge = Judge(*state["judge"])
             waits = state["steps_to_next_fit"], state["episodes_without_say"]
             self._schedule = Schedule(state["counts"][2], *waits, *state["rest"])
             self.fits, self.episodes_seen, _, self.seed = state["counts"]
@@ -270,6 +269,10 @@ class Learner:
             self._version, self.is_in_use = self._version + 1, True
 
         read_file(path, {"learner": restore}, migrate)
+
+    @property
+    def _is_fitted(self) -> bool:
+        return bool(self.fits or self._learned.episodes_fitted or self._assume_fitted)
 
     @property
     def _earned_say(self) -> float:
@@ -286,11 +289,11 @@ class Learner:
         )
         return is_finite and episode.frames.keys() == self.episodes[-1].frames.keys()
 
-    def _refit_foresight(self) -> None:
-        self._schedule.plan_foresight()
-        if isinstance(self._learned, HasForesight):
-            recent = Episodes(self.episodes[-_RECENT_EPISODES:], *self.spaces)
-            if (model := self._learned.with_foresight(recent)) is not self._learned:
+    def _refresh(self) -> None:
+        self._schedule.plan_refresh(self.episodes)
+        if isinstance(self._learned, CanRefresh):
+            known = Episodes([*self.demonstrations, *self.episodes], *self.spaces, curated=False)
+            if (model := self._learned.refreshed(known)) is not self._learned:
                 self._learned, self._version = model, self._version + 1
 
     def _refitted(self, verdict: Verdict) -> ReturnModel | None:

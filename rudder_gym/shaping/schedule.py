@@ -11,13 +11,13 @@ from rudder_gym.data.episodes import Episode
 from rudder_gym.shaping.say import Verdict
 
 _GROWTH = 0.5
-"""A refit is due when this share of the remembered episodes, or of their steps, is new."""
-_ACCURATE_RATIO = 0.3
-"""A model whose error is under this share of the last rewards' standard deviation waits double."""
+"""A refit is due when this share of the remembered episodes, or of their steps, is new. A model
+with full say waits twice as long."""
 _LONGEST_REST = 8
 """Refit at least once every 8 buffer lengths, since the held-out error can miss a change."""
-_FORESIGHT_STEPS = 4096
-"""A value function follows the policy, and is cheap, so it is refitted after this many steps."""
+_REFRESH_STEPS = 4096
+_REFRESH_EPISODES = 16
+"""A model's cheap parts follow the policy: they are due after this many steps and episodes."""
 _WORSE_RATIO = 1.4
 """The factor by which the error must rise to end a rest. Chance seldom doubles a mean square."""
 _EXACT_REMAINDER = 0.01
@@ -39,7 +39,7 @@ class Schedule:
         rest_until: Until this many episodes have been seen, a due refit may be put off.
         tolerated_error: The held-out error that ends the rest.
         tolerated_remainder: The same for the remainder of a single episode.
-        steps_to_foresight: The value function is due once this is 0.
+        steps_to_refresh: The model's cheap parts are due once this is 0.
     """
 
     next_fit: int
@@ -48,7 +48,7 @@ class Schedule:
     rest_until: int = 0
     tolerated_error: float = 0.0
     tolerated_remainder: float = math.inf
-    steps_to_foresight: int = 0
+    steps_to_refresh: int = 0
 
     def note(self, episode: Episode, verdict: Verdict, remainder: float) -> None:
         """Count an episode, with the `verdict` on its model and the `remainder` that it left."""
@@ -57,7 +57,7 @@ class Schedule:
         elif verdict.is_weak:
             self.episodes_without_say += 1
         self.steps_to_next_fit -= len(episode)
-        self.steps_to_foresight -= len(episode)
+        self.steps_to_refresh -= len(episode)
         if abs(remainder) > self.tolerated_remainder:
             self.rest_until = 0
 
@@ -75,8 +75,7 @@ class Schedule:
     def plan(self, seen: int, remembered: list[Episode], verdict: Verdict) -> None:
         """Note a fit on the `remembered` episodes."""
         error, count = verdict.error, len(remembered)
-        is_accurate = verdict.is_full and error < _ACCURATE_RATIO * verdict.reward_std
-        growth = 2 * _GROWTH if is_accurate else _GROWTH
+        growth = 2 * _GROWTH if verdict.is_full else _GROWTH
         if verdict.is_weak:
             growth *= np.clip(self.episodes_without_say / count, 1, _LONGEST_REST / _GROWTH)
         self.next_fit = seen + math.ceil(growth * count)
@@ -85,9 +84,9 @@ class Schedule:
         self.rest_until = seen + rest if verdict.is_full else 0
         self.tolerated_error, self.tolerated_remainder = _WORSE_RATIO * error, math.inf
 
-    def plan_foresight(self) -> None:
-        """Note a fit of the value function."""
-        self.steps_to_foresight = _FORESIGHT_STEPS
+    def plan_refresh(self, remembered: list[Episode]) -> None:
+        """Note a refit of the model's cheap parts."""
+        self.steps_to_refresh = max(_REFRESH_STEPS, sum(map(len, remembered[-_REFRESH_EPISODES:])))
 
     def rest_while_exact(self, seen: int, remembered: list[Episode]) -> None:
         """Note that the latest fit has nothing left to learn."""

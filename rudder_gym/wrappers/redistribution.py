@@ -18,7 +18,7 @@ class RewardRedistribution(RedistributionMixin, ShapingWrapper):
     Args:
         env: A Gymnasium env, or one with the old Gym API such as MineRL's.
         model: A model, a saved file, or a name: "auto", "sparse", "milestone", "hopfield",
-            "picture", "alignment", "additive", "lstm", or one given to `register`.
+            "picture", "alignment", "additive", "value", "lstm", or one given to `register`.
         learn: Refit the model on finished episodes. The object passed in is never changed.
         preserve_return: Pay on an episode's last step whatever is left of its return.
         max_episodes: How many episodes the learner remembers.

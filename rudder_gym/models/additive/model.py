@@ -1,30 +1,26 @@
-"""The public additive model, with random Fourier features or a network."""
+"""The public additive model, with a regression or a network."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import nn
 
 from rudder_gym._util.arguments import require_choice, whole_number
 from rudder_gym._util.progress import progress
+from rudder_gym.core.model import Traits
 from rudder_gym.core.predictor import Predictor
 from rudder_gym.core.recurrent import episode_features
 from rudder_gym.core.registry import register
 from rudder_gym.encoding.encoded import EncodedEpisode, Encoders, StepBatch
 from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.formula.summary import SummarisedModel
-from rudder_gym.models.additive.ridge import fit_ridge
-
-_FOURIER_FEATURES = ((1, 48), (2, 96), (None, 112))
-"""Groups of random Fourier features: (inputs that each reads, count). None means all inputs."""
-_MIN_STD = 0.1
-"""Frequencies are divided by max(std, this), or a near-constant input would fit only noise."""
+from rudder_gym.models.additive.regression import RegressionPredictor, fit_regression
 
 # The "mlp" network, after RRD (Ren et al. 2022).
 _HIDDEN = 256
@@ -34,62 +30,26 @@ _BATCH_EPISODES = 4
 _SAMPLED_STEPS = 64
 """Steps drawn from each of them, whose mean output is regressed on return / length."""
 _LEARNING_RATE = 3e-4
-_BLOCK_STEPS = 4096
-"""The basis is computed for this many steps at once, which bounds memory on long episodes."""
 
 
-class SumPredictor(Predictor):
-    """Predicts the running sum of `terms`."""
+@dataclass(frozen=True, eq=False)
+class MLPPredictor(Predictor):
+    """Sums the outputs of a ReLU network, given as [weights, bias] for each layer."""
 
     reads_next_observation = False
-
-    @abstractmethod
-    def terms(self, features: np.ndarray) -> np.ndarray:
-        """Each step's reward, from its [observation, action]: (N, K) -> (N,)."""
+    layers: list[list[np.ndarray]]
 
     def start(self) -> np.ndarray:
         return np.zeros(1)
 
     def advance(self, states: np.ndarray, steps: StepBatch) -> tuple[np.ndarray, np.ndarray]:
-        totals = states[:, 0] + self.terms(np.hstack([steps.observations, steps.actions]))
+        totals = states[:, 0] + self._terms(np.hstack([steps.observations, steps.actions]))
         return totals[:, None], totals
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        return np.cumsum(self.terms(episode_features(episode, deltas=False)))
+        return np.cumsum(self._terms(episode_features(episode, deltas=False)))
 
-
-@dataclass(frozen=True, eq=False)
-class FourierPredictor(SumPredictor):
-    """A term is linear in the features, their squares and random Fourier features."""
-
-    frequencies: np.ndarray
-    phases: np.ndarray
-    weights: np.ndarray
-    constant: float = 0.0
-
-    def basis(self, features: np.ndarray, dtype: type) -> np.ndarray:
-        """(N, K) -> (N, 2 K + 256)."""
-        features = features.astype(dtype, copy=False)
-        cosines = np.cos(features @ self.frequencies + self.phases)
-        return np.concatenate([features, features * features, cosines], axis=1)
-
-    def terms(self, features: np.ndarray) -> np.ndarray:
-        terms = [self.basis(rows, np.float64) @ self.weights for rows in _in_blocks(features)]
-        return np.concatenate(terms) + self.constant
-
-    def basis_sum(self, features: np.ndarray) -> np.ndarray:
-        """The sum of `basis` over an episode's steps."""
-        blocks = (self.basis(rows, np.float32) for rows in _in_blocks(features))
-        return np.sum([block.sum(axis=0, dtype=np.float64) for block in blocks], axis=0)
-
-
-@dataclass(frozen=True, eq=False)
-class MLPPredictor(SumPredictor):
-    """A term is the output of a ReLU network, given as [weights, bias] for each layer."""
-
-    layers: list[list[np.ndarray]]
-
-    def terms(self, features: np.ndarray) -> np.ndarray:
+    def _terms(self, features: np.ndarray) -> np.ndarray:
         values = features.astype(np.float64)
         for weights, bias in self.layers[:-1]:
             values = np.maximum(values @ weights + bias, 0)
@@ -100,7 +60,8 @@ class MLPPredictor(SumPredictor):
 class AdditiveModel(SummarisedModel):
     """Fits the return as a sum of per-step terms, and pays each term on its step.
 
-    This suits tasks whose reward is dense but withheld, as in most control tasks.
+    This suits returns that have no short formula, such as a molecule's score, and dense rewards
+    that are withheld.
 
     Args:
         network: "fourier" is a closed-form regression on random features. "mlp" is the network
@@ -131,46 +92,14 @@ class AdditiveModel(SummarisedModel):
     def train(self, episodes: list[EncodedEpisode], encoders: Encoders) -> Predictor:
         if self.network == "mlp":
             return _fit_mlp(episodes, self.updates, self.device)
-        return fit_fourier(episodes, self.seed)
+        return fit_regression(episodes, self.seed)
+
+    def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
+        own = super().traits(observation_space, action_space)
+        return replace(own, is_cheap=self.network == "fourier")
 
     def load_predictor(self, state: dict[str, Any]) -> Predictor:
-        return (MLPPredictor if self.network == "mlp" else FourierPredictor)(**state)
-
-
-def _in_blocks(features: np.ndarray) -> list[np.ndarray]:
-    return [
-        features[start : start + _BLOCK_STEPS] for start in range(0, len(features), _BLOCK_STEPS)
-    ]
-
-
-def fit_fourier(episodes: Sequence[EncodedEpisode], seed: int) -> FourierPredictor:
-    """Regress each episode's return on the sum of its steps' basis functions."""
-    sample = np.concatenate([episode_features(e, False)[:: 1 + len(e) // 64] for e in episodes])
-    unfitted = _random_basis(sample.std(axis=0), np.random.default_rng(seed))
-    sums = [
-        unfitted.basis_sum(episode_features(episode, False))
-        for episode in progress(episodes, "fitting the additive model")
-    ]
-    returns = np.array([episode.total_reward for episode in episodes])
-    sizes = [episodes[0].observations.shape[1], episodes[0].actions.shape[1]] * 2
-    groups = np.repeat(
-        np.arange(4 + len(_FOURIER_FEATURES)), [*sizes, *(count for _, count in _FOURIER_FEATURES)]
-    )
-    lengths = np.array([len(episode) for episode in episodes], dtype=np.float64)
-    scale = np.abs(returns).max()
-    weights, constant = fit_ridge(np.array(sums), returns / scale, groups, lengths)
-    return replace(unfitted, weights=weights * scale, constant=constant * scale)
-
-
-def _random_basis(stds: np.ndarray, rng: np.random.Generator) -> FourierPredictor:
-    width, blocks = len(stds), []
-    for involved, count in _FOURIER_FEATURES:
-        involved = min(involved or width, width)
-        used = rng.random((width, count)).argsort(axis=0) < involved
-        blocks.append(used * rng.normal(size=used.shape) / np.sqrt(involved))
-    frequencies = np.hstack(blocks) / np.maximum(stds, _MIN_STD)[:, None]
-    phases = rng.uniform(0, 2 * np.pi, frequencies.shape[1])
-    return FourierPredictor(frequencies.astype(np.float32), phases.astype(np.float32), np.zeros(0))
+        return (MLPPredictor if self.network == "mlp" else RegressionPredictor).from_state(state)
 
 
 def _fit_mlp(episodes: Sequence[EncodedEpisode], updates: int, device: str) -> MLPPredictor:

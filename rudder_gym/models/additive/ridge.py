@@ -1,71 +1,74 @@
-"""Bayesian ridge regression with automatic relevance determination, pooled within groups."""
+"""Bayesian ridge regression, with a prior variance for each group of features."""
 
 import numpy as np
+from scipy.linalg import cho_factor, lapack
 
-_ROUNDS = 6
-"""Iterations of the evidence updates."""
-_POOLING = 1.0
-"""A feature's prior variance is shrunk towards its group's, which counts as this many features."""
-_NOISE_GRID = np.logspace(-7, 2, 28)
-"""The noise variances to try, as multiples of the largest eigenvalue."""
+_MAX_EVIDENCE_ROWS = 512
+"""The variances are set from this many rows, evenly spaced, since the cost is cubic in them."""
+_MAX_ROUNDS = 30
+_MIN_GAIN = 0.3
+"""The updates stop once one raises the log evidence by less than this."""
+_MIN_NOISE = 1e-9
+"""As a share of the targets' variance. It keeps the covariance invertible if the fit is exact."""
 
 
 def fit_ridge(
     features: np.ndarray, targets: np.ndarray, groups: np.ndarray, unpenalised: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Fit `targets ≈ features @ weights + unpenalised * slope` with MacKay's evidence updates.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit `targets ≈ features @ weights + unpenalised @ slopes`, maximising the evidence.
 
     Args:
         features: (N, F).
         targets: (N,).
         groups: (F,) integers. Features of one group are expected to matter alike.
-        unpenalised: (N,) one more feature, whose slope has no prior.
+        unpenalised: (N, U) more features, whose slopes have no prior.
 
     Returns:
-        The weights (F,), and the slope.
+        The weights (F,), and the slopes (U,).
     """
-    unit = unpenalised / np.linalg.norm(unpenalised)
-    x, y = features - np.outer(unit, unit @ features), targets - unit * (unit @ targets)
-    sizes = np.maximum(np.bincount(groups), 1)
-    group_squares = np.bincount(groups, np.einsum("nf,nf->f", x, x))
-    variances = np.where(group_squares > 1e-12 * len(y), 1 / np.maximum(group_squares, 1e-300), 0)[
-        groups
-    ]
-    weights = np.zeros(len(groups))
-    for _ in range(_ROUNDS if variances.any() and y @ y > 1e-20 * (targets @ targets) else 0):
-        scaled = x * np.sqrt(variances)
-        eigenvalues, basis = _spectrum(scaled)
-        projections = y @ basis
-        noise = _likeliest_noise(eigenvalues, projections, y)
-        loadings = basis.T @ scaled
-        weights = np.sqrt(variances) * ((projections / (eigenvalues + noise)) @ loadings)
-        # MacKay's gamma: from 0 to 1, how well the data determine each weight.
-        determined = (1 / (eigenvalues + noise)) @ loadings**2
-        pooled_square, pooled_determined = (
-            (_POOLING * np.bincount(groups, part) / sizes)[groups]
-            for part in (weights**2, determined)
-        )
-        variances = (weights**2 + pooled_square) / (determined + pooled_determined + 1e-300)
-        if not variances.any():
+    projection = np.linalg.pinv(unpenalised)
+    x, y = (each - unpenalised @ (projection @ each) for each in (features, targets))
+    squares = np.bincount(groups, np.einsum("nf,nf->f", x, x)) / len(y)
+    is_varied = squares > 1e-10 * np.bincount(groups, np.mean(features**2, axis=0))
+    used, weights = np.flatnonzero(is_varied[groups]), np.zeros(len(groups))
+    if len(used) and y @ y > 1e-20 * (targets @ targets):
+        # Each group and the targets are scaled to unit variance.
+        scales, size = 1 / np.sqrt(squares[groups[used]]), np.sqrt(np.mean(y**2))
+        x, y = x[:, used] * scales, y / size
+        rows = np.unique(np.linspace(0, len(y) - 1, _MAX_EVIDENCE_ROWS).astype(int))
+        numbers = np.unique(groups[used], return_inverse=True)[1]
+        *variances, noise = _likeliest_variances(x[rows], y[rows], numbers, unpenalised[rows])
+        priors = np.sqrt(variances)[numbers]
+        weights[used] = size * scales * priors * _posterior_mean(x * priors, y, noise)
+    return weights, projection @ (targets - features @ weights)
+
+
+def _likeliest_variances(
+    x: np.ndarray, y: np.ndarray, groups: np.ndarray, unpenalised: np.ndarray
+) -> np.ndarray:
+    """Each group's prior variance and then the noise's, by MacKay's updates in the dual."""
+    blocks = (x[:, groups == group] for group in range(groups.max() + 1))
+    # The slopes take the directions of their features, which must not count as free of noise.
+    taken = unpenalised @ np.linalg.pinv(unpenalised)
+    kernels = np.array([*(block @ block.T for block in blocks), np.eye(len(y)) - taken])
+    variances, best = np.append(np.full(len(kernels) - 1, 0.5 / len(kernels)), 0.5), -np.inf
+    for _ in range(_MAX_ROUNDS):
+        covariance = np.tensordot(variances, kernels, 1) + taken
+        factor = cho_factor(covariance, lower=True, check_finite=False)[0]
+        lower = np.tril(lapack.dpotri(factor, lower=True)[0])
+        precision = lower + np.tril(lower, -1).T
+        duals = precision @ y
+        log_evidence = -duals @ y / 2 - np.log(np.diag(factor)).sum()
+        if log_evidence < best + _MIN_GAIN:
             break
-    slope = unpenalised @ (targets - features @ weights) / (unpenalised @ unpenalised)
-    return weights, float(slope)
+        best, traces = log_evidence, np.tensordot(kernels, precision, 2)
+        variances *= np.maximum(kernels @ duals @ duals, 0) / np.maximum(traces, 1e-300)
+        variances[-1] = max(variances[-1], _MIN_NOISE * max(variances.sum(), 1))
+    return variances
 
 
-def _spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The non-zero eigenvalues of `matrix @ matrix.T`, and their eigenvectors."""
-    wide = len(matrix) <= matrix.shape[1]
-    values, vectors = np.linalg.eigh(matrix @ matrix.T if wide else matrix.T @ matrix)
-    kept = values > 1e-11 * values[-1]
-    values, vectors = values[kept], vectors[:, kept]
-    return values, vectors if wide else matrix @ vectors / np.sqrt(values)
-
-
-def _likeliest_noise(eigenvalues: np.ndarray, projections: np.ndarray, y: np.ndarray) -> float:
-    noise, dof = _NOISE_GRID * eigenvalues[-1], len(y) - 1
-    totals = eigenvalues + noise[:, None]
-    misfit = (projections**2 / totals).sum(axis=1) + max(
-        y @ y - projections @ projections, 0
-    ) / noise
-    log_det = np.log(totals).sum(axis=1) + (dof - len(eigenvalues)) * np.log(noise)
-    return float(noise[np.argmin(dof * np.log(misfit) + log_det)])
+def _posterior_mean(x: np.ndarray, y: np.ndarray, noise: float) -> np.ndarray:
+    """The weights under a standard normal prior, solved in the smaller of the two dimensions."""
+    if len(y) < x.shape[1]:
+        return x.T @ np.linalg.solve(x @ x.T + noise * np.eye(len(y)), y)
+    return np.linalg.solve(x.T @ x + noise * np.eye(x.shape[1]), y @ x)

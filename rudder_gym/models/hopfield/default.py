@@ -27,8 +27,6 @@ _VALUE_UPDATES = 20
 """Adam updates of the value memory's weights, in each round."""
 _ADVANTAGE_UPDATES = 40
 """Adam updates of the advantage memory's weights."""
-_COARSE_STEPS = 2000
-"""With N steps, the grid of states is (N / 2000) ** 0.25 times finer, clipped to [1, 2]."""
 _MAX_LEVELS = 32
 """A feature with at most this many distinct values is treated as discrete."""
 _MAX_LEVEL_SAMPLE = 50_000
@@ -159,11 +157,8 @@ def fit_default(
     weights[is_clock] = IGNORED_WEIGHT
     metric = Metric(weights, device)
 
-    # More steps support a finer grid of states than the sample that the weights are learned on.
-    resolution = float(np.clip((len(patterns) / _COARSE_STEPS) ** 0.25, 1, 2))
-
     def states() -> np.ndarray:
-        return equal_rows(_rounded(patterns, weights * resolution))[1]
+        return equal_rows(_rounded(patterns, weights))[1]
 
     # Weights are learned by predicting each episode from the others, which fails for one outlier.
     returns = np.array([episode.total_reward for episode in episodes])

@@ -76,16 +76,14 @@ class MilestoneHistory:
         peaks = [s for s in found.summaries if s.kind in ("highest", "lowest")]
         sums = [s.column for s in found.summaries if s.kind == "sum"]
         totals = np.array([np.append(e.observations.sum(0), e.actions.sum(0)) for e in episodes])
-        inputs = [
-            column(s.column, 1 if s.kind == "highest" else -1) for s in peaks + found.extra_peaks
-        ]
+        inputs = [column(s.column, 1 if s.kind == "highest" else -1) for s in peaks]
         inputs += [column(i, _SUM_STD / totals[:, i].std()) for i in sums]
         one_hot = actions.shape[1] > 1 and (actions.sum(axis=1) == 1).all()
         history = cls(
             np.column_stack([events.weights.astype(np.float64), *inputs]),
             events.thresholds.astype(np.float64),
             table,
-            len(peaks) + len(found.extra_peaks),
+            len(peaks),
             np.full(actions.shape[1], 1 / actions.shape[1]) if one_hot else actions.mean(axis=0),
             linear_value(episodes, observations)[:, None]
             if found.is_partial
@@ -106,15 +104,8 @@ class MilestoneHistory:
             else _PRECURSOR_WEIGHT * 2 / max(2, moves)
         )
         weights = np.repeat(
-            [
-                _STATISTIC_WEIGHT,
-                _PRECURSOR_WEIGHT,
-                action_sum_weight,
-                _STATISTIC_WEIGHT,
-                _OTHER_WEIGHT / 2,
-                _STATISTIC_WEIGHT,
-            ],
-            [count, 2 * count + len(used), moves, len(peaks), len(found.extra_peaks), len(sums)],
+            [_STATISTIC_WEIGHT, _PRECURSOR_WEIGHT, action_sum_weight, _STATISTIC_WEIGHT],
+            [count, 2 * count + len(used), moves, len(peaks) + len(sums)],
         )
         weights = np.concatenate(
             [observation_weights, [_STATISTIC_WEIGHT] if found.is_partial else [], weights]

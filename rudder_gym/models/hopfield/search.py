@@ -17,7 +17,6 @@ from rudder_gym.models.hopfield.events import (
     after_zeros,
     arrivals,
     propose_events,
-    squared_correlations,
 )
 
 MAX_COUNT = 8
@@ -38,8 +37,6 @@ _RESET_COST = 0.5
 """Nats to state that a milestone has a reset."""
 _REPEAT_COST = 0.5
 """Nats to state that a milestone counts its own trigger."""
-_MAX_EXTRA_PEAKS = 16
-"""If the fit is partial, also keep this many maxima and minima, the best correlated first."""
 _MIN_LAST_REWARD_STD = 0.1
 """The target is the last reward if its standard deviation exceeds this share of the return's."""
 
@@ -61,16 +58,11 @@ class Summary(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """What the search found.
-
-    It `is_partial` if over 5% of the variance is left. `extra_peaks` are then maxima and minima
-    that may explain the rest.
-    """
+    """What the search found. It `is_partial` if over 5% of the variance is left."""
 
     events: Events
     milestones: list[Milestone]
     summaries: list[Summary]
-    extra_peaks: list[Summary]
     is_partial: bool
 
 
@@ -108,12 +100,7 @@ def explain_returns(episodes: Sequence[EncodedEpisode]) -> Explanation:
             milestones.append(Milestone(trigger, reset + NEVER, counted, extra + 1))
     chosen, unexplained, _ = best
     found = [summaries[index] for index in chosen if index < len(summaries)]
-    extra_peaks: list[Summary] = []
-    if unexplained > MAX_UNEXPLAINED:
-        ranked = np.argsort(-squared_correlations(columns, target), kind="stable")
-        varied = (summaries[i] for i in ranked if np.ptp(columns[:, i]) and i not in chosen)
-        extra_peaks = [s for s in varied if s.kind in ("highest", "lowest")][:_MAX_EXTRA_PEAKS]
-    return Explanation(events, milestones, found, extra_peaks, unexplained > MAX_UNEXPLAINED)
+    return Explanation(events, milestones, found, unexplained > MAX_UNEXPLAINED)
 
 
 def _sample_and_target(

@@ -16,9 +16,9 @@ from rudder_gym.shaping.redistribution import Redistribution
 from rudder_gym.shaping.shaper import Transitions
 from rudder_gym.wrappers.agent.hooks import call_after
 
-MIN_REMAINDER_WEIGHT = 0.5
+UNMODELLED_WEIGHT = 0.5
 """GAE gives the last TD error the weight (gamma * lambda)^k at k steps before the end, so early
-steps would never learn of a model's mistakes. The weight is kept at or above this."""
+steps would hardly learn of the return. While no model has say, the weight is at least this."""
 _BASELINE_EPISODES = 32
 """The baseline for an episode's first reward is the mean over this many episodes."""
 
@@ -36,7 +36,7 @@ class Rollout:
         self.buffer, self._shapers = buffer, shapers
         self._normalizer = normalizer if normalizer and normalizer.norm_reward else None
         # For the step that is yet to be stored, and for each row: what the shapers paid, whether
-        # the model has full say in the episode, and the least weight of the TD error if it ended.
+        # the model has full say in the episode, and whether the step ended it with a remainder.
         self._step = np.zeros((3, buffer.n_envs))
         self._rows = np.zeros((3, buffer.buffer_size, buffer.n_envs))
         self._received = np.zeros((buffer.buffer_size, buffer.n_envs))
@@ -48,15 +48,15 @@ class Rollout:
     def rewards(self, shaper: Redistribution, transitions: Transitions) -> np.ndarray:
         """The rewards of `shaper` for a step that the agent will store."""
         envs = self._shapers[shaper]
-        paid, has_say, weight = self._step[:, envs.start : envs.stop]
-        weight[:] = 0
+        paid, has_say, has_remainder = self._step[:, envs.start : envs.stop]
+        has_remainder[:] = False
         is_first, (model, say, _) = shaper.steps_taken == 0, shaper.learner.scorer
         if model is not None and (transitions.endings or is_first.any()):
             timing = timing_of(model)
             has_say[is_first] = say == 1 and timing.is_all_late()
             if timing.is_all_late() and not timing.is_exact():
                 for ending in transitions.endings:
-                    weight[ending.env_index] = MIN_REMAINDER_WEIGHT * ending.terminated
+                    has_remainder[ending.env_index] = ending.terminated
         rewards = paid[transitions.envs] = shaper.score(transitions)
         return rewards
 
@@ -85,18 +85,27 @@ class Rollout:
         self.buffer.rewards[has_say] += (centred - self._received)[has_say]
 
     def _spread_remainders(self) -> None:
-        buffer, decay = self.buffer, self.buffer.gamma * self.buffer.gae_lambda
-        weights = self._rows[2]
-        if not weights.any():
+        """Give each step its episode's last TD error, which holds all that the model has missed.
+
+        That keeps a wrong model from leading the agent astray, but may be mostly noise. So it gets
+        the weight at which it varies as much as the rest of the advantage, and at most 1.
+        """
+        buffer, has_say, has_remainder = self.buffer, self._rows[1] > 0, self._rows[2] > 0
+        if not has_remainder.any():
             return
-        error, least, given = np.zeros((3, buffer.n_envs))
+        errors, given = np.zeros((2, *has_say.shape))
+        error, weight = np.zeros((2, buffer.n_envs))
         for row in reversed(range(buffer.buffer_size)):
-            ends = weights[row] > 0  # there the advantage is the TD error itself
-            error[ends] = buffer.advantages[row, ends]
-            least[ends], given[ends] = weights[row, ends], 1
-            buffer.advantages[row] += np.maximum(least - given, 0) * error
-            given *= decay
-            least[buffer.episode_starts[row] > 0] = 0
+            ends = has_remainder[row]  # there the advantage is the TD error itself
+            error[ends], weight[ends] = buffer.advantages[row, ends], 1
+            errors[row], given[row] = error, weight
+            weight *= buffer.gamma * buffer.gae_lambda
+            error[buffer.episode_starts[row] > 0] = 0
+        rest, weights = buffer.advantages - given * errors, np.maximum(given, UNMODELLED_WEIGHT)
+        if (is_modelled := has_say & (errors != 0)).any():
+            credit, remainder = (np.mean(each[is_modelled] ** 2) for each in (rest, errors))
+            weights[is_modelled] = min(np.sqrt(credit / remainder), 1)
+        buffer.advantages[:] = rest + weights * errors
 
 
 class _RewardScale:
