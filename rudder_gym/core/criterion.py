@@ -18,8 +18,6 @@ SIGNIFICANT = 5.0
 """Chance gives this much evidence about once in 100 tests."""
 SHARES = np.linspace(0, 1, 21)
 """The shares of the credit that are tried."""
-_EPISODES_PER_OUTCOME = 3
-"""At most this many episodes count for each whose outcome differs from the median."""
 _FLOOR = 0.01
 """This share of the variance counts as left, so that one exact checkpoint cannot decide alone."""
 
@@ -49,8 +47,8 @@ def evidence(tests: np.ndarray, weights: np.ndarray) -> np.ndarray:
     left, total = np.sum(contrasts @ products * contrasts, axis=-1).T.clip(0), products[:, 0, 0]
     negligible = 1e-18 * np.sum(values[0] ** 2, axis=0) + 1e-300
     ratios = np.where(total > negligible, left / np.maximum(total, negligible), 1)
-    # If most episodes have the same outcome, the few others carry all of the variance.
-    count = min(len(times), _EPISODES_PER_OUTCOME * off_median(values[0, :, 0]))
+    # A few rare outcomes carry all of the variance, however many other episodes there are.
+    count = min(len(times), off_median(values[0, :, 0]) ** 2)
     return -max(count - 2, 0) * np.log(_FLOOR + (1 - _FLOOR) * ratios)
 
 
