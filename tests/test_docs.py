@@ -5,7 +5,7 @@ import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import rudder_gym as rg
-from examples import demonstrations, own_loop, own_priors, pictures, quickstart
+from examples import demonstrations, own_loop, own_priors, pictures, quickstart, scheduling
 from rudder_gym.wrappers.stack import StackControls
 from tests.recordings import write_crafter
 from tests.snippets import PAGES, ROOT, shorten_training, snippets
@@ -74,3 +74,11 @@ def test_the_own_priors_example_reports_true_returns(monkeypatch, capsys):
     shorten_training(monkeypatch)
     own_priors.main()
     assert capsys.readouterr().out.count("true return -200") == 2
+
+
+def test_the_scheduling_example_prints_three_makespans(monkeypatch, capsys):
+    monkeypatch.setattr(scheduling, "STEPS", 1)
+    monkeypatch.setitem(scheduling.SETTINGS, "n_steps", 48)
+    scheduling.main()
+    makespans = re.findall(r"^ *(\d+\.\d) ", capsys.readouterr().out, re.MULTILINE)
+    assert len(makespans) == 3 and min(map(float, makespans)) >= 55

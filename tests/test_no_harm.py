@@ -174,7 +174,7 @@ def test_say_comes_back_after_one_outlier():
 
 def test_episodes_of_a_task_that_has_changed_age_out():
     task = Votes()
-    env = rg.RewardRedistribution(task)
+    env = rg.RewardRedistribution(task, rg.AutoModel(candidates=["sparse"]))
     for seed, (count, task.sign, task.offset) in enumerate([(330, 1, 100), (900, -1, 0)]):
         rg.collect(env, count, seed=seed)
     assert env.model.say == 1 and pays_each_vote(env)

@@ -1,11 +1,13 @@
 """The rule by which a model earns its say."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 import rudder_gym as rg
 from rudder_gym.core.criterion import at_checkpoints
 from rudder_gym.shaping.say import MAX_TESTS, Judge, earned_say
+from tests.tasks import episodes_of
 
 ACTUAL, NOISE = np.random.default_rng(0).normal(size=(2, MAX_TESTS))
 
@@ -43,3 +45,17 @@ def test_a_run_of_equal_rewards_does_not_displace_a_rare_one():
     for reward in [0, 1] + [0] * 2 * MAX_TESTS:
         judge.observe(model, rg.Episode(np.zeros(3), np.zeros(2), [0, reward]), np.full(2, reward))
     assert (len(judge.tests), sum(test[1, -1] for test in judge.tests)) == (MAX_TESTS, 1)
+
+
+def test_every_segments_reward_tests_the_model():
+    def paid_twice(seen):
+        rewards = np.kron(seen[:-1].reshape(2, 4).sum(axis=1), np.eye(4)[-1])
+        return rg.Episode(seen[:, None], np.zeros(8, int), rewards)
+
+    played = map(paid_twice, np.random.default_rng(0).normal(size=(25, 9)))
+    episodes, judge = episodes_of(played, gym.spaces.Discrete(2)), Judge()
+    model, unseen = rg.AutoModel(candidates=["sparse"]).fit(episodes[1:]), episodes[0]
+    judge.observe(model, unseen, model.predict(unseen))
+    _, to_go, credit = np.array(judge.tests)[..., -1].T
+    np.testing.assert_allclose(to_go, unseen.rewards[[3, 7]])
+    np.testing.assert_allclose(to_go - credit, unseen.observations[[3, 7], 0], atol=1e-4)

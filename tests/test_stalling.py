@@ -5,26 +5,7 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
-
-CELLS, CHANCE = 10, 0.3
-
-
-class Corridor(gym.Env):
-    observation_space, action_space = gym.spaces.Box(0, CELLS - 1, (1,)), gym.spaces.Discrete(2)
-
-    def __init__(self, chance):
-        self.chance = chance
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place = 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.place = max(0, self.place + 2 * int(action) - 1)
-        left = self.place == CELLS - 1
-        reward = float(left and self.np_random.random() < self.chance)
-        return np.array([self.place], np.float32), reward, left, False, {}
+from tests.tasks import Corridor
 
 
 def guided(chance):
@@ -37,7 +18,7 @@ def guided(chance):
 
 def exits(env, seed, episodes):
     """Whether Q-learning left the corridor, in each episode."""
-    rng, values, found = np.random.default_rng(seed), np.zeros((CELLS, 2)), []
+    rng, values, found = np.random.default_rng(seed), np.zeros((Corridor.CELLS, 2)), []
     env.reset(seed=seed)
     for _ in range(episodes):
         place, ended = int(env.reset()[0][0]), False
@@ -54,7 +35,7 @@ def exits(env, seed, episodes):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_demonstrations_do_not_teach_waiting(seed):
-    assert np.mean(exits(guided(CHANCE), seed, 200)[50:]) > 0.6
+    assert np.mean(exits(guided(0.3), seed, 200)[50:]) > 0.6
 
 
 def test_a_strategy_that_always_pays_keeps_its_whole_advance():

@@ -15,7 +15,7 @@ from rudder_gym._util import archive
 from tests.conftest import KEY_CHEST
 from tests.learners import learner_of
 from tests.picture_tasks import Coins
-from tests.tasks import MODELS, play
+from tests.tasks import MODELS, Corridor, play
 
 # Never regenerate these folders: every later release must open their files.
 FORMATS = [Path(__file__).parent / f"format_{version}" for version in (1, 2)]
@@ -190,8 +190,9 @@ def test_every_kind_of_version_1_auto_model_keeps_its_choice_and_rewards(folder,
             np.testing.assert_allclose(each.redistribute(episode), expected["rewards"], atol=1e-6)
 
 
-def test_version_3_files_give_the_same_rewards(env):
-    folder = Path(__file__).parent / "format_3"
+@pytest.mark.parametrize("version", [3, 4])
+def test_later_versions_give_the_same_rewards(version, env):
+    folder = Path(__file__).parent / f"format_{version}"
     for name, expected in EXPECTED[FORMATS[1]]["models"].items():
         paid = rg.load_model(folder / f"{name}.model").redistribute(EPISODE)
         np.testing.assert_allclose(paid, expected, atol=1e-6)
@@ -206,3 +207,15 @@ def test_version_3_files_give_the_same_rewards(env):
     assert (learner_of(wrapped).episodes_seen, len(learner_of(wrapped).episodes)) == (48, 24)
     for model in (wrapped.model, rg.load_model(folder / "foresight.model")):
         np.testing.assert_allclose(model.redistribute(episode), expected["rewards"], atol=1e-6)
+
+
+def test_version_4_keeps_probabilities_and_a_guides_say():
+    folder = Path(__file__).parent / "format_4"
+    expected = json.loads((folder / "expected.json").read_text())
+    episode = rg.Episode(*map(np.array, expected["walk"]))
+    for name, rewards in expected["walk rewards"].items():
+        paid = rg.load_model(folder / f"{name}.model").redistribute(episode)
+        np.testing.assert_allclose(paid, rewards, atol=1e-6)
+    wrapped = rg.RewardRedistribution(Corridor(0.3))
+    wrapped.load_learner(folder / "guide.learner")
+    assert 0 < wrapped.stats()["say"] == expected["guide say"] < 1

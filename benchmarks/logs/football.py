@@ -32,9 +32,9 @@ def drives(path: Path) -> tuple[rg.Episodes, list[np.ndarray]]:
     return rg.datasets.load(table), added
 
 
-def correlation(episodes: rg.Episodes, added: Sequence[np.ndarray]) -> float:
+def correlation(model: rg.ReturnModel, episodes: rg.Episodes, added: Sequence[np.ndarray]) -> float:
     """Of out-of-fold credit with the points `added`, without each drive's first and last play."""
-    paid = [episode.rewards for episode in rg.AutoModel().relabel(episodes)]
+    paid = [episode.rewards for episode in model.relabel(episodes)]
     ours, theirs = (np.concatenate([each[1:-1] for each in side]) for side in (paid, added))
     is_known = np.isfinite(theirs)
     return float(np.corrcoef(ours[is_known], theirs[is_known])[0, 1]) if ours.any() else 0.0
@@ -45,8 +45,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("plays", type=Path)
     episodes, added = drives(parser.parse_args(arguments).plays)
     shuffled = map(withheld, episodes, np.random.default_rng(0).permutation(episodes.returns))
-    print(f"{len(episodes)} drives. Correlation: {correlation(episodes, added):.3f}")
-    print(f"With shuffled returns: {correlation(episodes.replaced(shuffled), added):.3f}")
+    print(f"{len(episodes)} drives")
+    for name, model, played in (
+        ("default", rg.AutoModel(), episodes),
+        ("value", rg.ValueModel(), episodes),
+        ("default, shuffled returns", rg.AutoModel(), episodes.replaced(shuffled)),
+    ):
+        print(f"{correlation(model, played, added):6.2f}  {name}")
 
 
 if __name__ == "__main__":

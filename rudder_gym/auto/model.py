@@ -159,10 +159,9 @@ class AutoModel(Estimator):
             blend = replace(blend, members=members, bound=Bound.of(remembered))
             changed._set_fit(blend, remembered)
             changed.say = self.say
-        if (
-            foresight := self._foresight(blend, recent, needs_state=False)
-        ) is None and blend.foresight is None:
-            return self if blend is self._fitted else changed
+        foresight = self._foresight(blend, recent, needs_state=False)
+        if blend is self._fitted and not (foresight or blend.foresight):
+            return self
         changed._fitted = replace(blend, foresight=foresight)
         return changed
 

@@ -10,12 +10,7 @@ import numpy as np
 
 from rudder_gym.auto.candidates import Candidate
 from rudder_gym.auto.foresight import ForesightFitter
-from rudder_gym.auto.hindsight import (
-    SOME_FIT_ERROR,
-    is_hindsight,
-    is_one_jump,
-    is_step_reward,
-)
+from rudder_gym.auto.hindsight import SOME_FIT_ERROR, is_hindsight, is_one_jump, is_step_reward
 from rudder_gym.core.criterion import SHARES, SIGNIFICANT, at_checkpoints, deserved_share, evidence
 from rudder_gym.core.validation import OutOfFold
 from rudder_gym.data.episodes import Episodes
