@@ -11,6 +11,9 @@ from rudder_gym.core.model import ReturnModel, fitted_copy
 from rudder_gym.data.episodes import Episodes, all_equal
 from rudder_gym.data.sampling import Fold, folds
 
+_RECENT = 96
+"""Of an agent's own episodes, the baseline is the mean of this many of the latest."""
+
 
 @dataclass
 class OutOfFold:
@@ -29,7 +32,9 @@ class OutOfFold:
     def add_fold(self, model: ReturnModel, fold: Fold) -> ReturnModel | None:
         """Predict the fold's unseen episodes. Returns the copy of `model` that did, if it could."""
         seen, unseen = fold
-        mean_last = np.mean([episode.rewards[-1] for episode in seen])
+        # An agent's returns drift, and following that explains nothing.
+        recent = seen if seen.curated else seen[-_RECENT:]
+        mean_last = np.mean([episode.rewards[-1] for episode in recent])
         baselines = [episode.rewards[:-1].sum() + mean_last for episode in unseen]
         fitted = None if all_equal(seen.returns) else fitted_copy(model, seen)
         if fitted is None or not fitted.has_credit:
