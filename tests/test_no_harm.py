@@ -163,10 +163,11 @@ def pays_each_vote(env):
 def test_say_comes_back_after_one_outlier():
     task = Votes()
     env = rg.RewardRedistribution(task)
-    for seed, (count, task.offset) in enumerate([(200, 0), (1, 100), (100, 0)]):
+    rg.collect(env, 200, seed=0)
+    fits = env.stats()["fits"]
+    for seed, (count, task.offset) in enumerate([(1, 100), (100, 0)], 1):
         rg.collect(env, count, seed=seed)
     assert env.model.say == 1
-    fits = env.stats()["fits"]
     rg.collect(env, 150, seed=3)
     assert env.stats()["fits"] > fits  # with the outlier among the episodes
     assert env.model.say == 1 and pays_each_vote(env)

@@ -24,9 +24,9 @@ _TIE = 0.1
 """Blends tie within this much evidence an episode. A further member, which costs time on every
 step, must add twice as much, and a candidate that is twice as far behind drops out."""
 _SMALL_ERROR = 0.05
-"""Of blends that tie with an error this small, the simplest wins. Such an error convinces, too."""
+"""In a tie, smaller errors count as this. Such an error convinces, too."""
 _CLOSE_RATIO = 0.05
-"""Otherwise the one with the least error wins, unless another is within this share of that."""
+"""Of blends that tie, the simplest wins whose error is within this share of the least."""
 _ONE_JUMP_ERROR = 0.3
 """Credit in one jump shows an agent no way there, so in a tie it counts as this far off."""
 _VALUE_EPISODES = 128
@@ -180,8 +180,7 @@ class _Race:
             return _Choice(0, {})
         errors = {index: _tie_break(self.blended(weights(index))) for index in tied}
         least = min(errors.values())
-        close = [index for index in tied if errors[index] <= least * (1 + _CLOSE_RATIO)]
-        best = close[0] if least <= _SMALL_ERROR else max(close, key=net.__getitem__)
+        best = next(index for index in tied if errors[index] <= least * (1 + _CLOSE_RATIO))
         return _Choice(found[best], weights(best), deserved_share(by_share[best]))
 
 
