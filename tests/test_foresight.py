@@ -11,14 +11,38 @@ from tests.learners import learner_of
 from tests.tasks import episodes_of
 
 
+class LimitedLoan(Loan):
+    def step(self, action):
+        observation, reward, ended, _, info = super().step(action)
+        return observation, reward, False, ended, info
+
+
+class LoanWithFees(Loan):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward - 0.002 * (1 + action), *rest
+
+
+class TwoLoans(Loan):
+    def reset(self, **arguments):
+        self.is_last = False
+        return super().reset(**arguments)
+
+    def step(self, action):
+        observation, reward, ended, *rest = super().step(action)
+        if ended and not self.is_last:
+            (observation, _), ended, self.is_last = super().reset(), False, True
+        return observation, reward, ended, *rest
+
+
 def play(env, borrows, seed):
     env.reset(seed=seed)
     return np.array([env.step(borrows if t == 0 else 0)[1] for t in range(Loan.STEPS)])
 
 
-@pytest.fixture(scope="module")
-def learned():
-    env = rg.RewardRedistribution(Loan(), rg.AutoModel(candidates=["sparse"]))
+@pytest.fixture(scope="module", params=[Loan, LimitedLoan, LoanWithFees, TwoLoans])
+def learned(request):
+    env = rg.RewardRedistribution(request.param(), rg.AutoModel(candidates=["sparse"]))
     rg.collect(env, 96)
     env.freeze()
     return env
@@ -32,14 +56,14 @@ def test_a_discounting_agent_sees_the_true_cost_of_a_loan(learned):
 
 
 def test_the_wrapper_pays_what_the_model_redistributes_and_keeps_the_sum(learned):
-    paid, true = (rg.collect(env, 3, seed=5) for env in (learned, Loan()))
+    paid, true = (rg.collect(env, 3, seed=5) for env in (learned, learned.unwrapped))
     for ours, theirs in zip(paid, true, strict=True):
         np.testing.assert_allclose(ours.rewards, learned.model.redistribute(theirs), atol=1e-5)
         assert ours.total_reward == pytest.approx(theirs.total_reward)
 
 
 def test_a_tracker_without_end_flags_agrees_and_a_peek_advances_nothing(learned):
-    episode, tracker, found = rg.collect(Loan(), 1)[0], learned.model.tracker(), []
+    episode, tracker, found = rg.collect(learned.unwrapped, 1)[0], learned.model.tracker(), []
     for step in episode.steps():
         tracker.peek(*step[:2])
         found.append(tracker.step(*step))
@@ -48,7 +72,7 @@ def test_a_tracker_without_end_flags_agrees_and_a_peek_advances_nothing(learned)
 
 def test_the_value_function_is_saved(learned, tmp_path):
     learned.model.save(tmp_path / "model")
-    loaded, episode = rg.load_model(tmp_path / "model"), rg.collect(Loan(), 1)[0]
+    loaded, episode = rg.load_model(tmp_path / "model"), rg.collect(learned.unwrapped, 1)[0]
     assert "value function" in loaded.describe()
     np.testing.assert_array_equal(loaded.predict(episode), learned.model.predict(episode))
 
@@ -69,7 +93,7 @@ def test_it_follows_the_policy_while_an_exact_model_rests():
     np.testing.assert_allclose(means, [18] + [0] * 19, atol=0.4)
 
 
-def test_exact_offline_fits_and_time_limits_get_none():
+def test_exact_offline_fits_and_hidden_time_limits_get_none():
     exact = rg.AutoModel(candidates=["sparse"]).fit(rg.collect(Loan(), 48))
     limited = gym.make("Pendulum-v1", max_episode_steps=20)
     env = rg.RewardRedistribution(rg.DelayedReward(limited), rg.AutoModel(candidates=["additive"]))
@@ -77,6 +101,11 @@ def test_exact_offline_fits_and_time_limits_get_none():
     for model in (exact, env.model):
         assert model.say == 1
         assert "value function" not in model.describe()
+
+
+def test_episodes_of_one_step_have_nothing_to_foresee():
+    played = rg.collect(gym.make("Blackjack-v1"), 24, lambda _: 0)
+    assert "value function" not in rg.AutoModel().fit(played).describe()
 
 
 def walks(count, seed):

@@ -19,8 +19,9 @@ class Offset(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(0, LENGTH, (1,)), gym.spaces.Discrete(2)
 
-    def __init__(self, gain=1.0, noise=0.1, on_time=False):
+    def __init__(self, gain=1.0, noise=0.1, on_time=False, cost=0.0, truncates=False):
         self.gain, self.noise, self.on_time = gain, noise, on_time
+        self.cost, self.truncates = cost, truncates
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -31,8 +32,9 @@ class Offset(gym.Env):
         self.time, self.total = self.time + 1, self.total + self.gain * action
         ended = self.time == LENGTH
         late = ended * (self.total + self.np_random.normal(0, self.noise))
-        reward = float(action) if self.on_time else late
-        return np.array([self.time], np.float32), reward, ended, False, {}
+        reward = float(action) if self.on_time else late - self.cost
+        flags = ended and not self.truncates, ended and self.truncates
+        return np.array([self.time], np.float32), reward, *flags, {}
 
 
 class Recorded(VecEnvWrapper):
@@ -73,32 +75,46 @@ def td_errors(buffer):
     return rewards + 0.9 * np.pad(values[:, 1:], ((0, 0), (0, 1))) - values
 
 
-def advantages(buffer, least):
+GIVEN = 0.72 ** np.arange(LENGTH)[::-1]
+"""The weight that GAE gives the last TD error on each step."""
+
+
+def advantages(buffer):
     errors = td_errors(buffer)
     expected = np.zeros_like(errors)
     for t in range(LENGTH):
         for k in range(t, LENGTH):
-            expected[:, t] += max(0.72 ** (k - t), least * (k == LENGTH - 1)) * errors[:, k]
+            expected[:, t] += 0.72 ** (k - t) * errors[:, k]
     return expected
 
 
 @pytest.mark.parametrize(("noise", "low", "high"), [(0.1, 0.8, 1), (2, 0.2, 0.6)])
-def test_with_a_model_a_noisy_remainder_varies_only_as_much_as_the_rest(noise, low, high):
-    buffer, _, model = trained(noise=noise)
-    last = td_errors(buffer)[:, -1:]
-    rest = advantages(buffer, 0) - last * 0.72 ** np.arange(LENGTH)[::-1]
-    weight = min(np.sqrt(np.mean(rest**2) / np.mean(last**2)), 1)
+@pytest.mark.parametrize("cost", [0, 0.01])
+def test_with_a_model_a_noisy_remainder_varies_only_as_much_as_the_rest(noise, low, high, cost):
+    buffer, _, model = trained(noise=noise, cost=cost)
+    added, last = by_episode(buffer.advantages) - advantages(buffer), td_errors(buffer)[:, -1:]
+    # The first and the last step's weights differ by a known amount, which shows the baseline.
+    centred = (added[:, :1] - added[:, -1:]) / (1 - GIVEN[0])
+    np.testing.assert_allclose(centred - centred.mean(), last - last.mean(), atol=1e-3)
+    rest = advantages(buffer) - centred * GIVEN
+    weight = min(rest.std() / np.sqrt(np.mean(centred**2)), 1)
     assert model.say == 1 and low <= weight <= high
-    np.testing.assert_allclose(by_episode(buffer.advantages), rest + weight * last, atol=1e-3)
+    np.testing.assert_allclose(added, (weight - GIVEN) * centred, atol=1e-3)
 
 
-@pytest.mark.parametrize("algorithm", [A2C, PPO, RecurrentPPO])
-def test_the_last_td_error_reaches_every_step_of_its_episode_even_without_a_model(algorithm):
-    buffer, given, model = trained(algorithm, gain=0)
+@pytest.mark.parametrize(
+    ("algorithm", "truncates"), [(A2C, False), (A2C, True), (PPO, False), (RecurrentPPO, False)]
+)
+def test_the_last_td_error_reaches_every_step_even_without_a_model(algorithm, truncates):
+    buffer, given, model = trained(algorithm, gain=0, truncates=truncates)
     assert model.say == 0
-    np.testing.assert_array_equal(by_episode(buffer.rewards), by_episode(given))
-    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer, 0.5), atol=1e-3)
-    targets = advantages(buffer, 0) + by_episode(buffer.values)
+    np.testing.assert_array_equal(by_episode(buffer.rewards)[:, :-1], by_episode(given)[:, :-1])
+    added, last = by_episode(buffer.advantages) - advantages(buffer), td_errors(buffer)[:, -1:]
+    # The untrained critic misses the whole mean return of 100, which must not be passed on.
+    expected = np.maximum(0.5 - GIVEN, 0) * (last - last.mean())
+    np.testing.assert_allclose(added - added.mean(axis=0), expected, atol=1e-3)
+    assert np.abs(added.mean(axis=0)).max() < 0.03
+    targets = advantages(buffer) + by_episode(buffer.values)
     np.testing.assert_allclose(by_episode(buffer.returns), targets, atol=1e-3)
 
 
@@ -120,7 +136,7 @@ def test_the_mean_return_is_taken_off_the_first_step(normalize):
 def test_nothing_changes_with_rewards_on_time_or_without_attach(case):
     buffer, given, _ = trained(**case)
     np.testing.assert_array_equal(buffer.rewards, given)
-    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer, 0), atol=1e-3)
+    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer), atol=1e-3)
 
 
 def test_rewards_that_an_outer_wrapper_changed_are_left_alone():
@@ -131,4 +147,4 @@ def test_rewards_that_an_outer_wrapper_changed_are_left_alone():
 
 def test_an_exact_model_has_no_remainder_to_spread():
     buffer, _, _ = trained(noise=0)
-    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer, 0), atol=1e-3)
+    np.testing.assert_allclose(by_episode(buffer.advantages), advantages(buffer), atol=1e-3)

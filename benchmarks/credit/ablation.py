@@ -19,7 +19,7 @@ from benchmarks.demonstrations import milestones
 from benchmarks.envs import catalog
 from benchmarks.envs.late import Room
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, publish, select
+from benchmarks.summaries import distinct, markdown_table, publish, select
 from rudder_gym.envs.key_chest import sample_episodes
 from rudder_gym.models.hopfield.search import _milestones_reached
 
@@ -47,7 +47,8 @@ PARTS: dict[str, tuple[str, Any]] = {
 
 
 @cache
-def _key_chest(variant: str, size: int, stuck: int, seed: int) -> tuple[gym.Env, Any, Any]:
+def key_chest_episodes(variant: str, size: int, stuck: int, seed: int) -> tuple[gym.Env, Any, Any]:
+    """The env, episodes to fit on, of which `stuck` repeat one action, and episodes to test on."""
     env = gym.make(f"KeyChest-{variant}-v0")
     train = sample_episodes(env, size, balanced=True, seed=seed)
     if stuck:
@@ -56,7 +57,7 @@ def _key_chest(variant: str, size: int, stuck: int, seed: int) -> tuple[gym.Env,
 
 
 def _rr_score(variant: str, size: int, stuck: int, seed: int) -> float:
-    env, train, test = _key_chest(variant, size, stuck, seed)
+    env, train, test = key_chest_episodes(variant, size, stuck, seed)
     return rg.rr_score(rg.MilestoneModel(seed=seed).fit(train), env, test)
 
 
@@ -113,20 +114,23 @@ def score(without: str, column: str, measure: int, seed: int) -> Row:
         return {"score": COLUMNS[column][0][measure](seed)}
 
 
-def _table(rows: Sequence[Row]) -> str:
+def table(rows: Sequence[Row]) -> str:
+    """The whole's mean score in each column, and its change without each part."""
+    columns, (_, *parts) = distinct(rows, "column"), distinct(rows, "without")
+
     def scores(without: str, column: str) -> np.ndarray:
         return np.array([row["score"] for row in select(rows, without=without, column=column)])
 
-    lines = [[WHOLE, *(f"{scores(WHOLE, column).mean():.1f}" for column in COLUMNS)]]
-    for part in PARTS:
-        changes = [scores(part, column) - scores(WHOLE, column) for column in COLUMNS]
+    lines = [[WHOLE, *(f"{scores(WHOLE, column).mean():.1f}" for column in columns)]]
+    for part in parts:
+        changes = [scores(part, column) - scores(WHOLE, column) for column in columns]
         errors = [each.std(ddof=1) / np.sqrt(len(each)) for each in changes]
         cells = [
             f"{c.mean():+.1f} ± {e:.1f}" if c.any() else ""
             for c, e in zip(changes, errors, strict=True)
         ]
         lines.append([part, *cells])
-    return markdown_table(["Switched off", *COLUMNS], lines)
+    return markdown_table(["Switched off", *columns], lines)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -142,7 +146,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if len(rows) < len(cells):
         raise SystemExit(1)
     write_csv(options.output / "ablation.csv", rows)
-    publish(options.output / "ablation.md", _table(rows))
+    publish(options.output / "ablation.md", table(rows))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import numpy as np
 
 from rudder_gym.auto.foresight import Foresight
 from rudder_gym.auto.lags import LagFit, LagPredictor
-from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, segments_of
+from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, paid_last, segments_of
 from rudder_gym.auto.weighting import Weighting
 from rudder_gym.core.bound import Bound
 from rudder_gym.core.capabilities import HasSources, Region, Source, regions_of
@@ -19,7 +19,7 @@ from rudder_gym.core.estimator import Estimator, model_from_state, require_estim
 from rudder_gym.core.fitted import Fitted
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.core.trackers import TrackerPool
-from rudder_gym.data.episodes import Episode
+from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.data.steps import Rows, Steps
 from rudder_gym.encoding.features import FeatureFunction
 
@@ -72,6 +72,14 @@ class Blend(Fitted):
         """Whether only the last step pays, for what earlier steps did."""
         return self.timing.kind == AT_THE_END and not self.is_on_time()
 
+    def ends_late(self) -> bool:
+        """Whether the last step pays for what earlier steps did, beside any rewards on time."""
+        return self.is_all_late() or (self.timing.kind == ON_TIME and self.is_compared())
+
+    def is_compared(self) -> bool:
+        """Whether it has members that were cross-validated on a late reward, and do not imitate."""
+        return bool(self.members and self.weighting.errors)
+
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
         return self.timing.lags.gain(episode) if self.timing.lags else 0.0
@@ -79,6 +87,13 @@ class Blend(Fitted):
     def segments(self, episode: Episode) -> list[Episode]:
         """The parts of `episode` that the members explain one by one."""
         return segments_of(episode) if self.timing.kind == IN_SEGMENTS else [episode]
+
+    def late_parts(self, episodes: Episodes) -> Episodes:
+        """The segments of `episodes`, each with its last reward alone."""
+        parts = episodes.replaced(part for episode in episodes for part in self.segments(episode))
+        if self.timing.kind != ON_TIME:
+            return parts
+        return paid_last(parts, np.array([part.rewards[-1] for part in parts]))
 
     def trackers(self, count: int) -> BlendTrackers:
         return BlendTrackers(self, count)
@@ -88,10 +103,9 @@ class Blend(Fitted):
         if not self.has_credit:
             return paid
         if self.timing.kind == AT_THE_END:
-            credit = self.late_credit(episode)
-            return self.foresight.completed(credit, episode) if self.foresight else credit
+            return self._expected(episode)
         parts = self.segments(episode)
-        unpaid = np.concatenate([np.append(self.late_credit(part)[:-1], 0) for part in parts])
+        unpaid = np.concatenate([np.append(self._expected(part)[:-1], 0) for part in parts])
         if self.timing.lags:
             unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
         return paid + unpaid
@@ -160,6 +174,10 @@ class Blend(Fitted):
             credit += self.weighting.weights[name] * member.predict(unpaid)
         return self.bound(credit, np.arange(1, len(episode) + 1))
 
+    def _expected(self, episode: Episode) -> np.ndarray:
+        credit = self.late_credit(episode)
+        return self.foresight.completed(credit, episode) if self.foresight else credit
+
 
 class BlendTrackers:
     """Follows episodes with the trackers of a blend's parts.
@@ -177,9 +195,8 @@ class BlendTrackers:
     def restart(self, row: int) -> None:
         self._paid[row] = self._taken[row] = 0
         self._restart_members(row)
-        for part in (self._lags, self._values):
-            if part:
-                part.restart(row)
+        if self._lags:
+            self._lags.restart(row)
 
     def step(self, rows: Rows, steps: Steps, peek: bool) -> np.ndarray:
         timing, foresight = self._fit.timing, self._fit.foresight
@@ -193,7 +210,9 @@ class BlendTrackers:
             self._taken[rows] += 1
         if foresight and self._values:
             expected = foresight.expected(unpaid, self._values.step(rows, steps, peek))
-            return np.where(is_settled, unpaid, expected)
+            if timing.kind == AT_THE_END:
+                return np.where(is_settled, unpaid, expected)
+            unpaid = expected
         if peek:
             return paid + unpaid
         if timing.kind == IN_SEGMENTS:
@@ -224,6 +243,8 @@ class BlendTrackers:
         self._taken_by_members[row] = 0
         for name, trackers in self._members.items():
             trackers.start(row, self._fit.members[name].tracker())
+        if self._values:
+            self._values.restart(row)
 
 
 def part_from_state(state: dict[str, Any], features: FeatureFunction | None) -> Estimator:

@@ -7,7 +7,7 @@ discount stops mattering (Arjona-Medina et al. 2019).
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,12 @@ from rudder_gym.core.model import Traits
 from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.value import Link, ValuePredictor, fit_value
 from rudder_gym.data.episodes import Episode, Episodes
-from rudder_gym.encoding.encoded import Encoders
+from rudder_gym.encoding.encoded import EncodedEpisode, Encoders
 from rudder_gym.encoding.features import FeatureFunction
+
+_TIMES = 16
+_CLOCK_ERROR = 0.05
+"""The observation shows the time if, at 16 steps of each episode, it leaves 5% of its variance."""
 
 
 class Foresight(NamedTuple):
@@ -63,15 +67,31 @@ class ForesightFitter(NamedTuple):
         """The value function for a model with these `traits` and this cumulative `credit`.
 
         There is none if the model foresees, or reads whole pictures, which the value function
-        cannot. Most episodes must terminate: at a time limit, what is still to come depends on a
-        clock that is no part of the task. If it `needs_state`, the time alone is not enough.
+        cannot. If most episodes are truncated, the observation must show the time, or else what is
+        still to come depends on a clock that is no part of the task. If it `needs_state`, the time
+        alone is not enough.
         """
-        ended = [episode for episode in episodes if len(episode) > 1 and not episode.truncated]
-        if traits.foresees or traits.frames or len(ended) <= len(episodes) / 2:
+        long = [episode for episode in episodes if len(episode) > 1]
+        if traits.foresees or traits.frames or len(long) <= len(episodes) / 2:
             return None
-        episodes = episodes.replaced(ended)
+        episodes = episodes.replaced(long)
         encoders = self.fit_encoders(episodes)
-        found = fit_value(encoders.encode(episodes), list(map(credit, ended)), self.seed)
+        encoded = encoders.encode(episodes)
+        if np.mean([each.truncated for each in long]) >= 0.5 and not _shows_time(encoded):
+            return None
+        found = fit_value(encoded, list(map(credit, long)), self.seed)
         if needs_state and not found.reads_state:
             return None
         return Foresight(PredictorFit(encoders, found.predictor, Bound.of(episodes)), found.link)
+
+
+def _shows_time(episodes: Sequence[EncodedEpisode]) -> bool:
+    """Whether a linear function of the observation gives the number of the step."""
+    rows = [(each, t) for each in episodes for t in len(each) * np.arange(_TIMES) // _TIMES]
+    seen, times = np.array([[1, *each.observations[t]] for each, t in rows]), [t for _, t in rows]
+    # Fitted on every other episode, since a wide observation would fit anything.
+    is_fitted = np.arange(len(rows)) // _TIMES % 2 == 0
+    misses = (
+        seen @ np.linalg.lstsq(seen[is_fitted], np.array(times)[is_fitted], rcond=1e-6)[0] - times
+    )
+    return len(episodes) > 1 and np.mean(misses[~is_fitted] ** 2) < _CLOCK_ERROR * np.var(times)

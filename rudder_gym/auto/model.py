@@ -14,7 +14,7 @@ from rudder_gym.auto.blend import Blend, part_from_state
 from rudder_gym.auto.candidates import Candidate, applicable, comparable, named
 from rudder_gym.auto.foresight import Foresight, ForesightFitter
 from rudder_gym.auto.hindsight import EXACT_ERROR
-from rudder_gym.auto.timing import AT_THE_END, ON_TIME, Timing, find_timing, horizon_of
+from rudder_gym.auto.timing import ON_TIME, Timing, find_timing, horizon_of
 from rudder_gym.auto.weighting import Weighting, weight_candidates
 from rudder_gym.core.adopted import adopt
 from rudder_gym.core.bound import Bound
@@ -146,20 +146,24 @@ class AutoModel(Estimator):
 
     def refreshed(self, remembered: Episodes) -> AutoModel:
         """A copy whose cheap members are refitted, and whose value function follows the policy."""
-        blend, recent = self._blend, remembered[-_RECENT_EPISODES:]
-        if not (blend and blend.is_all_late() and blend.members):
+        blend = self._blend
+        if not (blend and blend.is_compared()) or blend.timing.lags:
+            return self
+        # A value function would earn say by predicting a last reward that is on time.
+        if blend.timing.kind == ON_TIME and not self.say:
             return self
         changed, members = copy.copy(self), dict(blend.members)
-        is_fresh = blend.is_exact() or self._needs_refit(recent).all()
-        if not is_fresh and sum(map(len, remembered)) <= _MAX_CHEAP_STEPS:
-            for name, candidate in comparable(self._candidates(remembered), remembered).items():
-                if name in members and candidate.is_cheap and not all_equal(remembered.returns):
-                    members[name] = fitted_copy(candidate.model, remembered)
+        is_fresh = blend.weighting.exact or self._needs_refit(remembered[-_RECENT_EPISODES:]).all()
+        late = blend.late_parts(remembered)
+        if not is_fresh and sum(map(len, late)) <= _MAX_CHEAP_STEPS:
+            for name, candidate in comparable(self._candidates(late), late).items():
+                if name in members and candidate.is_cheap and not all_equal(late.returns):
+                    members[name] = fitted_copy(candidate.model, late)
         if members != blend.members:
-            blend = replace(blend, members=members, bound=Bound.of(remembered))
+            blend = replace(blend, members=members, bound=Bound.of(late))
             changed._set_fit(blend, remembered)
             changed.say = self.say
-        foresight = self._foresight(blend, recent, needs_state=False)
+        foresight = self._foresight(blend, late[-_RECENT_EPISODES:], not blend.is_all_late())
         if blend is self._fitted and not (foresight or blend.foresight):
             return self
         changed._fitted = replace(blend, foresight=foresight)
@@ -206,8 +210,7 @@ class AutoModel(Estimator):
         if late and not all_equal(late.returns):
             if candidates := comparable(self._candidates(late), late):
                 fitter = ForesightFitter(self._fit_encoders, self.seed)
-                is_all_late = timing.kind == AT_THE_END
-                weighting = weight_candidates(candidates, late, fitter if is_all_late else None)
+                weighting = weight_candidates(candidates, late, None if timing.lags else fitter)
             if timing.lags and not weighting.convincing:  # it would share the say that lags earn
                 weighting = weighting._replace(weights={})
             for name in weighting.weights:
@@ -216,8 +219,8 @@ class AutoModel(Estimator):
         blend = Blend(timing, weighting, members, Bound.of(late or episodes))
         # Exact credit is left as it is, since it is the step reward that was withheld.
         is_exact = weighting.exact or all(weighting.errors[name] < EXACT_ERROR for name in members)
-        if blend.is_all_late() and weighting.convincing and not is_exact:
-            latest = episodes[-_MAX_VALUE_EPISODES:]
+        if weighting.convincing and not (is_exact or timing.lags):
+            latest = blend.late_parts(episodes)[-_MAX_VALUE_EPISODES:]
             return replace(blend, foresight=self._foresight(blend, latest, needs_state=True))
         return blend
 

@@ -45,8 +45,7 @@ _NOISY_ERROR = 0.1
 _EVENT_ERROR = 0.75
 """Rewards are on time if picture events of their own step leave under 75% of their variance."""
 _LATE_VARIANCE_RATIO = 3.0
-_SMALL_SAMPLE_MARGIN = 40.0
-"""With N episodes, the last step's residual variance must be (3 + 40 / N) times the others'."""
+"""The last step's residual holds a late reward if its variance is 3 times the other steps'."""
 
 
 class Timing(NamedTuple):
@@ -101,7 +100,7 @@ def find_timing(
         if error > MIN_VARIANCE_SHARE * regression.variance:
             per_step = RewardRegression(encoded, features, paid_only=True)
             limit = SEGMENT_ERROR_RATIO * per_step.error - MIN_VARIANCE_SHARE * per_step.variance
-            if np.gcd.reduce([edge for episode in episodes for edge in _edges(episode)[:-1]]) > 1:
+            if _is_periodic(episodes):
                 limit = max(limit, _CLOSE_ERROR * per_step.variance)
         parts = encoders.encode(segments)
         if _are_sums(parts, features, min(limit, error / density)) or _build_up(parts, features):
@@ -119,7 +118,7 @@ def find_timing(
     is_noisy = error > _NOISY_ERROR * regression.variance and not all_equal(early)
     if all_equal(late) or not (_exceeds_noise(late, ordinary) or is_noisy):
         return timing, None
-    return timing, _paid_last(episodes, late)
+    return timing, paid_last(episodes, late)
 
 
 def horizon_of(episodes: Episodes) -> int:
@@ -140,7 +139,7 @@ def _by_events(
     error, late, noise = explain_on_time(episodes)
     if error >= limit:
         return None
-    return ON_TIME, _paid_last(episodes, late) if _exceeds_noise(late, noise) else None
+    return ON_TIME, paid_last(episodes, late) if _exceeds_noise(late, noise) else None
 
 
 def segments_of(episode: Episode) -> list[Episode]:
@@ -155,6 +154,10 @@ def _latest_segments(episodes: Episodes) -> list[Episode]:
 
 def _edges(episode: Episode) -> list[int]:
     return [0, *(np.flatnonzero(episode.rewards[:-1]) + 1).tolist(), len(episode)]
+
+
+def _is_periodic(episodes: Episodes) -> bool:
+    return bool(np.gcd.reduce([edge for each in episodes for edge in _edges(each)[:-1]]) > 1)
 
 
 def _are_sums(segments: Sequence[EncodedEpisode], features: StepFeatures, limit: float) -> bool:
@@ -191,9 +194,10 @@ def _last_residuals(
 
 def _exceeds_noise(late: np.ndarray, ordinary: float) -> bool:
     """Whether the variance of `late` clearly exceeds the `ordinary` MSE of a step."""
-    return bool(late.var() > (_LATE_VARIANCE_RATIO + _SMALL_SAMPLE_MARGIN / len(late)) * ordinary)
+    return bool(late.var() > _LATE_VARIANCE_RATIO * ordinary)
 
 
-def _paid_last(episodes: Episodes, rewards: np.ndarray) -> Episodes:
+def paid_last(episodes: Episodes, rewards: np.ndarray) -> Episodes:
+    """`episodes` that pay nothing but `rewards` (N,), each on its last step."""
     paid = zip(episodes, rewards, strict=True)
     return episodes.replaced(e.with_rewards(np.append(np.zeros(len(e) - 1), r)) for e, r in paid)

@@ -78,6 +78,9 @@ class HasTiming(Protocol):
     def is_all_late(self) -> bool:
         """Whether only the last step pays, for what earlier steps did."""
 
+    def ends_late(self) -> bool:
+        """Whether the last step pays for what earlier steps did, beside any rewards on time."""
+
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
 
@@ -112,6 +115,9 @@ class _UnknownTiming:
         return False
 
     def is_all_late(self) -> bool:
+        return False
+
+    def ends_late(self) -> bool:
         return False
 
     def lag_gain(self, episode: Episode) -> float:

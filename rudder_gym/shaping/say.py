@@ -118,7 +118,7 @@ class Judge:
         if proven := timing_of(new).proven_say():
             self.tests.clear()  # the mistakes of earlier models must not count against it
             return new, proven
-        if verdict.say and timing_of(old).is_all_late() and timing_of(new).is_all_late():
+        if verdict.say and timing_of(old).ends_late() and timing_of(new).ends_late():
             return old, verdict.say
         return new, verdict.say * new.has_credit
 

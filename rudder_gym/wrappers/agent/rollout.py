@@ -1,4 +1,4 @@
-"""Adjusts an on-policy agent's rollouts, where all of an episode's reward comes on its last step.
+"""Adjusts an on-policy agent's rollouts, where an episode's last step pays for earlier ones.
 
 Neither adjustment could be paid as reward. One drops a constant, and the other acts in hindsight.
 """
@@ -20,7 +20,7 @@ UNMODELLED_WEIGHT = 0.5
 """GAE gives the last TD error the weight (gamma * lambda)^k at k steps before the end, so early
 steps would hardly learn of the return. While no model has say, the weight is at least this."""
 _BASELINE_EPISODES = 32
-"""The baseline for an episode's first reward is the mean over this many episodes."""
+"""Baselines, for the first reward and the last TD error, are means over this many episodes."""
 
 
 class Rollout:
@@ -41,6 +41,7 @@ class Rollout:
         self._rows = np.zeros((3, buffer.buffer_size, buffer.n_envs))
         self._received = np.zeros((buffer.buffer_size, buffer.n_envs))
         self._first_rewards: deque[float] = deque(maxlen=_BASELINE_EPISODES)
+        self._last_errors: deque[float] = deque(maxlen=_BASELINE_EPISODES)
         self._scale = self._normalizer and _RewardScale(self._normalizer)
         call_after(buffer, "add", self._note_stored)
         call_after(buffer, "compute_returns_and_advantage", self._spread_remainders)
@@ -53,10 +54,9 @@ class Rollout:
         is_first, (model, say, _) = shaper.steps_taken == 0, shaper.learner.scorer
         if model is not None and (transitions.endings or is_first.any()):
             timing = timing_of(model)
-            has_say[is_first] = say == 1 and timing.is_all_late()
-            if timing.is_all_late() and not timing.is_exact():
-                for ending in transitions.endings:
-                    has_remainder[ending.env_index] = ending.terminated
+            has_say[is_first] = say == 1 and timing.ends_late()
+            if (timing.ends_late() if say else timing.is_all_late()) and not timing.is_exact():
+                has_remainder[[ending.env_index for ending in transitions.endings]] = True
         rewards = paid[transitions.envs] = shaper.score(transitions)
         return rewards
 
@@ -93,17 +93,20 @@ class Rollout:
         buffer, has_say, has_remainder = self.buffer, self._rows[1] > 0, self._rows[2] > 0
         if not has_remainder.any():
             return
+        # There the advantage is the TD error. At a time limit that it cannot see, it has a mean.
+        self._last_errors.extend(buffer.advantages[has_remainder])
+        baseline = np.mean(self._last_errors)
         errors, given = np.zeros((2, *has_say.shape))
         error, weight = np.zeros((2, buffer.n_envs))
         for row in reversed(range(buffer.buffer_size)):
-            ends = has_remainder[row]  # there the advantage is the TD error itself
-            error[ends], weight[ends] = buffer.advantages[row, ends], 1
+            ends = has_remainder[row]
+            error[ends], weight[ends] = buffer.advantages[row, ends] - baseline, 1
             errors[row], given[row] = error, weight
             weight *= buffer.gamma * buffer.gae_lambda
             error[buffer.episode_starts[row] > 0] = 0
         rest, weights = buffer.advantages - given * errors, np.maximum(given, UNMODELLED_WEIGHT)
         if (is_modelled := has_say & (errors != 0)).any():
-            credit, remainder = (np.mean(each[is_modelled] ** 2) for each in (rest, errors))
+            credit, remainder = np.var(rest[is_modelled]), np.mean(errors[is_modelled] ** 2)
             weights[is_modelled] = min(np.sqrt(credit / remainder), 1)
         buffer.advantages[:] = rest + weights * errors
 
