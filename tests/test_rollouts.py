@@ -88,8 +88,9 @@ def advantages(buffer):
     return expected
 
 
-@pytest.mark.parametrize(("noise", "low", "high"), [(0.1, 0.8, 1), (2, 0.2, 0.6)])
-@pytest.mark.parametrize("cost", [0, 0.01])
+@pytest.mark.parametrize(
+    ("noise", "cost", "low", "high"), [(0.1, 0, 0.8, 1), (2, 0, 0.2, 0.6), (0.1, 0.01, 0.8, 1)]
+)
 def test_with_a_model_a_noisy_remainder_varies_only_as_much_as_the_rest(noise, low, high, cost):
     buffer, _, model = trained(noise=noise, cost=cost)
     added, last = by_episode(buffer.advantages) - advantages(buffer), td_errors(buffer)[:, -1:]

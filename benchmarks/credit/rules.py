@@ -101,8 +101,8 @@ def _shared_fits(fits: dict[Any, Any], count: Counter[str]) -> Iterator[None]:
 
     def fit(model: Any, episodes: Any) -> Any:
         count[FITS] += 1
-        key = type(model), episodes.returns.tobytes(), tuple(map(len, episodes))
-        key += (b"".join(episode.actions.tobytes() for episode in episodes),)
+        actions = tuple(episode.actions.tobytes() for episode in episodes)
+        key = type(model), episodes.returns.tobytes(), actions
         if key not in fits:
             fits[key] = fitted_copy(model, episodes)
         return fits[key]
