@@ -67,7 +67,7 @@ class ForesightFitter(NamedTuple):
         """The value function for a model with these `traits` and this cumulative `credit`.
 
         There is none if the model foresees, or reads whole pictures, which the value function
-        cannot. If most episodes are truncated, the observation must show the time, or else what is
+        cannot. If most episodes end at a time limit, the observation must show the time, or what is
         still to come depends on a clock that is no part of the task. If it `needs_state`, the time
         alone is not enough.
         """
@@ -77,12 +77,18 @@ class ForesightFitter(NamedTuple):
         episodes = episodes.replaced(long)
         encoders = self.fit_encoders(episodes)
         encoded = encoders.encode(episodes)
-        if np.mean([each.truncated for each in long]) >= 0.5 and not _shows_time(encoded):
+        if _end_at_a_limit(long) and not _shows_time(encoded):
             return None
         found = fit_value(encoded, list(map(credit, long)), self.seed)
         if needs_state and not found.reads_state:
             return None
         return Foresight(PredictorFit(encoders, found.predictor, Bound.of(episodes)), found.link)
+
+
+def _end_at_a_limit(episodes: Sequence[Episode]) -> bool:
+    """Whether most are cut at one length. Segments that an event ends are cut too, but anywhere."""
+    lengths = [len(episode) for episode in episodes if episode.truncated]
+    return bool(np.bincount(lengths, minlength=1).max() >= len(episodes) / 2)
 
 
 def _shows_time(episodes: Sequence[EncodedEpisode]) -> bool:
