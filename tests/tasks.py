@@ -308,6 +308,9 @@ MODELS = {
     "rrd": lambda **options: rg.AdditiveModel(network="mlp", updates=5, **options),
     "lstm": lambda **options: rg.LSTMModel(updates=5, **options),
     "lstm-reset-max": lambda **options: rg.LSTMModel(history="reset-max", updates=5, **options),
+    "decaying-max": lambda **options: rg.HopfieldModel(
+        history="decaying-max", updates=5, **options
+    ),
     "reset-max": lambda **options: rg.HopfieldModel(updates=5, **options),
     "minerl": lambda **options: rg.HopfieldModel(preset="minerl", updates=2, **options),
 }

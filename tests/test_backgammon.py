@@ -99,13 +99,15 @@ def test_priors_on_the_opening_position_and_in_a_race():
     )
     assert not any(b.match(None, None, race) for b in beliefs + backgammon.simple_priors())
     opening[0, 23], opening[0, 22] = 1, 1
-    assert rg.BeliefRule(backgammon.simple_priors()).query(None, None, opening) == -0.5
+    assert rg.BeliefRule(backgammon.simple_priors(), learn=False).query(None, None, opening) == -0.5
 
 
 @pytest.mark.parametrize("name", ["simple", "complex"])
-def test_the_compiled_rule_equals_the_wrappers(name):
-    compiled = td.new_priors(name)
-    rule = rg.BeliefRule(getattr(backgammon, f"{name}_priors")(vector=True))
+@pytest.mark.parametrize(("fades", "combine"), [(True, "mean"), (True, "sum"), (False, "mean")])
+def test_the_compiled_rule_equals_the_wrappers(name, fades, combine):
+    compiled = td.new_priors(name, fades, combine)
+    beliefs = getattr(backgammon, f"{name}_priors")(vector=True)
+    rule = rg.BeliefRule(beliefs, learn=fades, combine=combine)
     reward = np.array([1.0, 0, 0.5, 0])
     for index, (position, *_) in enumerate(random_positions(1500)):
         prior, kept = td.prior_terms(compiled, position, index % 3 > 0)
@@ -113,7 +115,15 @@ def test_the_compiled_rule_equals_the_wrappers(name):
         np.testing.assert_allclose(
             prior * np.array([1, 1, -1, -1]) + kept * reward, expected, atol=1e-12
         )
-    assert compiled.counts.max() > 300
+    assert (compiled.counts.max() > 300) == fades
+
+
+def test_a_trained_network_takes_most_points_from_an_untrained_one_on_either_side():
+    rng, priors = np.random.default_rng(0), td.new_priors("none")
+    trained, untrained = td.new_network(rng), td.new_network(rng)
+    td.self_play(trained, td.new_priors("complex"), 300, rng)
+    assert td.share_of_points(trained, untrained, priors, 50, rng) > 0.8
+    assert td.share_of_points(untrained, trained, priors, 50, rng) < 0.2
 
 
 def test_a_td_update_follows_autograd():

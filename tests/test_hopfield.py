@@ -55,16 +55,33 @@ def test_the_metric_has_the_dense_gradient():
     torch.testing.assert_close(log_error_gradient(keys.detach(), targets, owners), logs.grad)
 
 
-@pytest.mark.parametrize("steps", [1, 40, 3000])
-def test_reset_max_equals_a_loop_over_time(steps):
+@pytest.mark.parametrize(("steps", "cut"), [(2, 1), (40, 13), (600, 512)])
+def test_reset_max_equals_the_papers_equations_also_when_resumed(steps, cut):
     torch.manual_seed(0)
-    network = KeyNetwork.untrained("reset-max", "none", 3, np.array([0, 2]))
-    network.history.gate.weight.data *= 20
-    features = torch.randn(2, steps, 3) * (torch.rand(2, steps, 3) < 0.3)
-    patterns, _ = network.history(features, torch.zeros(2, network.state_size))
+    network = KeyNetwork.untrained("reset-max", "none", 3, np.array([0, 2])).double()
+    network.history.gate.weight.data *= 8
+    features = (torch.randn(2, steps, 3) - 1).double()
+    start, state = network.history(features[:, :cut], features.new_zeros(2, network.state_size))
+    ours = torch.cat([start, network.history(features[:, cut:], state)[0]], dim=1)
+    theirs, weights = reset_max_patterns(network, features), list(network.parameters())
+    torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(
-        patterns, reset_max_patterns(network, features), atol=1e-5, rtol=1e-4
+        *(torch.autograd.grad(p.sin().sum(), weights) for p in (ours, theirs))
     )
+
+
+def test_decaying_max_equals_a_loop_over_time():
+    torch.manual_seed(0)
+    history = KeyNetwork.untrained("decaying-max", "none", 3, np.array([0, 2])).history
+    history.gate.weight.data *= 20
+    features = torch.randn(2, 3000, 3) * (torch.rand(2, 3000, 3) < 0.3)
+    kept, expected = torch.zeros(2, 5), []
+    for step in features.unbind(dim=1):
+        expected.append(torch.cat([kept, step], dim=1))
+        channels = torch.cat([step, -step[:, [0, 2]]], dim=1).clamp_min(0)
+        kept = torch.maximum(kept * history.gate(step).sigmoid(), channels)
+    found = history(features, torch.zeros(2, 5))[0]
+    torch.testing.assert_close(found, torch.stack(expected, dim=1), atol=1e-5, rtol=1e-4)
 
 
 def test_a_paper_update_has_the_dense_loss_and_gradients(episodes):

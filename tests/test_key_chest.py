@@ -9,6 +9,7 @@ from stable_baselines3.common.env_checker import check_env as check_for_sb3
 
 import rudder_gym as rg
 from rudder_gym.envs.key_chest import ExactModel, KeyChestEnv, action_values, sample_episodes
+from rudder_gym.envs.key_chest.exact import optimal_values
 
 LEFT, RIGHT = 0, 1
 
@@ -20,7 +21,14 @@ def test_all_sixteen_variants_are_registered():
 
 @pytest.mark.parametrize(
     "name",
-    [*rg.envs.KEY_CHEST_IDS, "CliffGrid-v0", "Backgammon-v0", "FourRooms-v0", "EightRooms-v0"],
+    [
+        *rg.envs.KEY_CHEST_IDS,
+        "CliffGrid-v0",
+        "CliffJump-v0",
+        "Backgammon-v0",
+        "FourRooms-v0",
+        "EightRooms-v0",
+    ],
 )
 def test_both_checkers_pass_without_warnings(name):
     env = gym.make(name)
@@ -46,6 +54,18 @@ def test_exact_values_sampling_and_score(variant, steps, success):
     assert values[0, 4, 0, 0].mean() == pytest.approx(success, abs=1e-6)
     assert sample_episodes(env, 3000).returns.mean() == pytest.approx(success, abs=0.03)
     assert rg.rr_score(ExactModel(env), env, sample_episodes(env, 20, balanced=True)) == 100
+
+
+@pytest.mark.parametrize("variant", ["nk1-pl0", "nk1-pl50", "nk3-pl0", "nk3-pl50"])
+def test_the_optimal_action_heads_for_the_key_and_then_for_the_chest(variant):
+    env = gym.make(f"KeyChest-POMDP-{variant}-v0")
+    values, keys = optimal_values(env), int(variant[2])
+    _, position, held, opened = np.indices(values.shape[:-1])
+    heading = np.sign(np.where(held < keys, 2, 6) - position)
+    matters = (opened == 0) & (action_values(env).max(axis=-1) > 0)
+    can_occur = opened | (position != 6) | (held < keys)
+    found = np.sign(np.round(values[..., RIGHT] - values[..., LEFT], 12))
+    np.testing.assert_array_equal(found[can_occur > 0], (heading * matters)[can_occur > 0])
 
 
 def test_action_values_agree_with_playing_every_sequence():

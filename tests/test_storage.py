@@ -123,12 +123,12 @@ def test_a_learner_file_for_another_env_changes_nothing():
 
 def test_newer_foreign_and_pickled_files_are_refused(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 5)
+        patch.setattr(archive, "FORMAT_VERSION", 6)
         model.save(tmp_path / "newer")
     np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))
     np.savez(tmp_path / "foreign.npz", numbers=np.ones(3))
     for path, message in (
-        (tmp_path / "newer", "version 5 is newer"),
+        (tmp_path / "newer", "version 6 is newer"),
         (tmp_path / "pickled.npz", "allow_pickle"),
         (tmp_path / "foreign.npz", "not a model file"),
         (FORMAT_1 / "counts.beliefs", "a beliefs file, not a model file"),
@@ -219,3 +219,21 @@ def test_version_4_keeps_probabilities_and_a_guides_say():
     wrapped = rg.RewardRedistribution(Corridor(0.3))
     wrapped.load_learner(folder / "guide.learner")
     assert 0 < wrapped.stats()["say"] == expected["guide say"] < 1
+
+
+def test_an_old_reset_max_model_keeps_its_formula_under_its_new_name():
+    assert rg.load_model(FORMATS[1] / "reset-max.model").history == "decaying-max"
+
+
+def test_version_5_keeps_the_papers_reset_max_and_a_noisy_beliefs_sum(env):
+    folder = Path(__file__).parent / "format_5"
+    for name, rewards in json.loads((folder / "expected.json").read_text()).items():
+        model = rg.load_model(folder / f"{name}.model")
+        assert model.history == "reset-max"
+        np.testing.assert_allclose(model.redistribute(EPISODE), rewards, atol=1e-6)
+    rule = rg.BeliefRule([rg.Belief(lambda *_: True, 1.0, 1, "noisy", noisy=True)])
+    rule.load(folder / "noisy.beliefs")  # it has seen the rewards 2 and 5
+    assert rule.shape(None, None, None, 4.0) == 3
+    wrapped = rg.RewardRedistribution(env)
+    wrapped.load_learner(folder / "auto.learner")
+    assert learner_of(wrapped).episodes_seen == len(learner_of(wrapped).episodes) == 12

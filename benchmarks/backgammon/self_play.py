@@ -1,11 +1,11 @@
-"""Belief shaping in backgammon: TD(lambda) self-play with no, simple and complex priors.
+"""Figures 7 and 8 of Marom and Rosman (2018): TD(lambda) self-play under prior beliefs.
 
 python -m benchmarks.backgammon
 """
 
 import argparse
-import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,21 @@ from benchmarks.runner import Row, parse_options, run_cells, write_csv
 from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
 from rudder_gym.envs.backgammon.rules import Board, legal_plays
 
-PRIORS = {"none": "no shaping", "simple": "simple priors", "complex": "complex priors"}
-CHECKPOINTS = (100, 300, 600, 1000, 1500, 2000, 3000, 5000, 10_000, 20_000, 30_000)
-MILESTONE = 0.2
+ARMS: dict[str, tuple[Any, ...]] = {
+    "no shaping": ("none",),
+    "simple": ("simple",),
+    "simple, summed": ("simple", True, "sum"),
+    "simple, never fading": ("simple", False),
+    "complex": ("complex",),
+    "complex, summed": ("complex", True, "sum"),
+    "complex, never fading": ("complex", False),
+}
+"""The arguments of `td.new_priors`."""
+GAMES, ROUND, YARDSTICK_GAMES = 50_000, 500, 1000
+"""Training and the match against the baseline alternate, with `ROUND` games each."""
+SMOOTHING = 5
+"""A figure in the table is the mean of this many matches, centred on its number of games."""
+_BASELINE_SEED = 1000
 
 
 def greedy_player(network: td.Network) -> Player:
@@ -33,76 +45,66 @@ def greedy_player(network: td.Network) -> Player:
     return play
 
 
-def train(
-    priors: str, seed: int, checkpoints: list[int], test_games: int, final_games: int
-) -> dict[str, Any]:
-    """Train one network. Score it against pubeval at each checkpoint, and gnubg at the last."""
-    rng = np.random.default_rng([seed, 0])
-    network, beliefs = td.new_network(rng), td.new_priors(priors)
-    player = greedy_player(network)
-    td.self_play(network, beliefs, 0, rng)  # compiles, so that the clock times games alone
-    wins, seconds = [], 0.0
-    for done, goal in zip([0, *checkpoints], checkpoints, strict=False):
-        start = time.process_time()
-        td.self_play(network, beliefs, goal - done, rng)
-        seconds += time.process_time() - start
-        games = final_games if goal == checkpoints[-1] else test_games
-        points = match(player, pubeval, games, np.random.default_rng([seed, 1, goal]))
-        wins.append(np.mean(points > 0))
-    points = match(player, gnubg, test_games * 2, np.random.default_rng([seed, 2]))
-    return {
-        "pubeval_wins": wins,
-        "gnubg_wins": np.mean(points > 0),
-        "gnubg_points": np.mean(points),
-        "games_per_second": checkpoints[-1] / seconds,
-    }
+@cache
+def _baseline(games: int) -> td.Network:
+    rng = np.random.default_rng(_BASELINE_SEED)
+    td.self_play(network := td.new_network(rng), td.new_priors("none"), games, rng)
+    return network
 
 
-def games_to_milestone(wins: Sequence[float]) -> float:
-    """When the curve `wins` first reaches 20%, by linear interpolation; infinity if never."""
-    games, rates = np.array([0, *CHECKPOINTS]), np.array([0, *wins])
-    if rates.max() < MILESTONE:
-        return np.inf
-    after = int((rates >= MILESTONE).argmax())
-    return float(np.interp(MILESTONE, rates[after - 1 : after + 1], games[after - 1 : after + 1]))
-
-
-def _table(runs: Sequence[Row]) -> str:
-    shown, lines = (1000, 3000, 10_000, 30_000), []
-    for priors, label in PRIORS.items():
-        chosen = select(runs, priors=priors)
-        wins = np.array([run["pubeval_wins"] for run in chosen])
-        lines.append(
-            [
-                label,
-                *(mean_and_spread(100 * wins[:, CHECKPOINTS.index(games)]) for games in shown),
-                mean_and_spread([games_to_milestone(curve) for curve in wins], 0),
-                mean_and_spread([100 * run["gnubg_wins"] for run in chosen]),
-                mean_and_spread([run["gnubg_points"] for run in chosen], 2),
-                f"{min(run['games_per_second'] for run in chosen):.0f}",
-            ]
+def train(arm: str, seed: int, games: int) -> Row:
+    """Train one network. It meets the baseline after each round, and pubeval and gnubg last."""
+    rng, testing = np.random.default_rng(seed).spawn(2)
+    network, priors, shares = td.new_network(rng), td.new_priors(*ARMS[arm]), []
+    baseline, no_priors = _baseline(games), td.new_priors("none")
+    for _ in range(games // ROUND):
+        td.self_play(network, priors, ROUND, rng)
+        shares.append(td.share_of_points(network, baseline, no_priors, ROUND, testing))
+    wins = {
+        opponent.__name__: np.mean(
+            match(greedy_player(network), opponent, YARDSTICK_GAMES, testing) > 0
         )
-    header = ["Games to 20%", "% against gnubg", "Points a game against gnubg", "Games/s, slowest"]
-    return markdown_table(["Priors", *(f"% after {games:,}" for games in shown), *header], lines)
+        for opponent in (pubeval, gnubg)
+    }
+    return {"shares": shares, **wins}
+
+
+def _line(arm: str, runs: Sequence[Row], unshaped: Sequence[Row]) -> list[str]:
+    def smoothed(runs: Sequence[Row]) -> np.ndarray:
+        shares, reach = 100 * np.array([run["shares"] for run in runs]), SMOOTHING // 2
+        windows = (slice(max(at - reach, 0), at + reach + 1) for at in range(shares.shape[1]))
+        return np.transpose([shares[:, window].mean(axis=1) for window in windows])
+
+    curves, early = smoothed(runs), 10_000 // ROUND - 1
+    is_level = smoothed(unshaped).mean(axis=0) >= curves[:, early].mean()
+    return [
+        arm,
+        mean_and_spread(curves[:, early]),
+        f"{ROUND * (is_level.argmax() + 1):,}" if is_level.any() else "never",
+        *map(mean_and_spread, (curves[:, -1], curves.max(axis=1))),
+        *(mean_and_spread([100 * run[name] for run in runs]) for name in ("pubeval", "gnubg")),
+    ]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "backgammon")
-    budget = {"checkpoints": list(CHECKPOINTS), "test_games": 500, "final_games": 2000}
-    cells = [{"priors": priors, "seed": seed, **budget} for seed in range(5) for priors in PRIORS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parse_options(parser, arguments, "backgammon")
+    cells = [{"arm": arm, "seed": s, "games": GAMES} for s in range(options.seeds) for arm in ARMS]
     runs = run_cells(train, cells, options.store, options.workers, options.scheduler)
-    rows = [
-        {
-            **{key: run[key] for key in ("priors", "seed", "gnubg_wins", "gnubg_points")},
-            **{f"wins_{n}": won for n, won in zip(CHECKPOINTS, run["pubeval_wins"], strict=True)},
-        }
-        for run in runs
-    ]
+    if len(runs) < len(cells):
+        raise SystemExit(1)
+    rows = [run | {"shares": f"[{' '.join(f'{x:.3f}' for x in run['shares'])}]"} for run in runs]
     write_csv(options.output / "backgammon.csv", rows)
-    axes = figures.panels(1, 1, (8, 3))
-    for index, (priors, label) in enumerate(PRIORS.items()):
-        wins = 100 * np.array([run["pubeval_wins"] for run in select(runs, priors=priors)])
-        figures.band(axes[0], CHECKPOINTS, wins, label, f"C{index}")
-    axes[0].set(xscale="log", xlabel="training games", ylabel="% wins against pubeval")
+    axes, games = figures.panels(2, 2, (5.5, 3), sharey=True), np.arange(ROUND, GAMES + 1, ROUND)
+    for index, (arm, (priors, *_)) in enumerate(ARMS.items()):
+        shares = 100 * np.array([run["shares"] for run in select(runs, arm=arm)])
+        for ax, shown in zip(axes, ("simple", "complex"), strict=True):
+            if priors in ("none", shown):
+                figures.band(ax, games, shares, arm, f"C{index}")
+                ax.set(xlabel="training games", ylabel="% of points against the baseline")
     figures.save(axes, options.output / "backgammon.png")
-    publish(options.output / "backgammon.md", _table(runs))
+    lines = [_line(arm, select(runs, arm=arm), select(runs, arm="no shaping")) for arm in ARMS]
+    header = ["At 10,000 games", "Games that no shaping needs for that", "At the end", "Highest"]
+    table = markdown_table(["Priors", *header, "Wins against pubeval", "against gnubg"], lines)
+    publish(options.output / "backgammon.md", table)

@@ -47,6 +47,7 @@ class Priors(NamedTuple):
     """A table of beliefs as arrays. Row r matches belief `beliefs[r, value of features[r]]`.
 
     -1 stands for no belief. A row also needs contact and a positive feature `requires[r]`.
+    `fades` and `averages` are `BeliefRule`'s `learn` and `combine="mean"`.
     """
 
     features: NDArray[np.int64]
@@ -55,6 +56,8 @@ class Priors(NamedTuple):
     means: NDArray[np.float64]
     counts: NDArray[np.int64]
     pseudo_count: float
+    fades: bool
+    averages: bool
 
 
 def new_network(rng: np.random.Generator) -> Network:
@@ -66,7 +69,7 @@ def new_network(rng: np.random.Generator) -> Network:
     return Network(hidden, output)
 
 
-def new_priors(name: str) -> Priors:
+def new_priors(name: str, fades: bool = True, combine: str = "mean") -> Priors:
     """Return the priors "none", "simple" or "complex", with counts of zero."""
     rows: Any = {"none": (), "simple": tables.SIMPLE, "complex": tables.COMPLEX}[name]
     features, requires = np.zeros((2, len(rows)), np.int64)
@@ -82,7 +85,16 @@ def new_priors(name: str) -> Priors:
             beliefs[index, : len(row.means)] = len(means) + np.arange(len(row.means))
             means.extend(row.means)
     counts = np.zeros(len(means), np.int64)
-    return Priors(features, requires, beliefs, np.array(means), counts, tables.PSEUDO_COUNT)
+    return Priors(
+        features,
+        requires,
+        beliefs,
+        np.array(means),
+        counts,
+        tables.PSEUDO_COUNT,
+        fades,
+        combine == "mean",
+    )
 
 
 @njit(cache=True, error_model="numpy")
@@ -95,14 +107,16 @@ def prior_terms(priors: Priors, board: Board, count: bool) -> tuple[float, float
     for row in range(len(priors.features)):
         belief = priors.beliefs[row, features[priors.features[row]]]
         if belief >= 0 and features[0] > 0 and features[priors.requires[row]] > 0:
-            weight = priors.pseudo_count / (priors.pseudo_count + priors.counts[belief])
+            weight = priors.pseudo_count / (
+                priors.pseudo_count + priors.counts[belief] + priors.fades
+            )
             prior += weight * priors.means[belief]
             weights += weight
             matches += 1
-            priors.counts[belief] += count
+            priors.counts[belief] += count and priors.fades
     if matches == 0:
         return 0.0, 1.0
-    return prior / matches, 1.0 - weights / matches
+    return prior / (matches if priors.averages else 1), 1.0 - weights / matches
 
 
 @njit(cache=True)
@@ -257,3 +271,21 @@ def self_play(network: Network, priors: Priors, games: int, rng: np.random.Gener
             player, dice = 1 - player, roll(rng, False)
             turns += 1
     return turns
+
+
+@njit(cache=True)
+def share_of_points(
+    ours: Network, theirs: Network, priors: Priors, games: int, rng: np.random.Generator
+) -> float:
+    """Return the share of all points that `ours` wins, with both following `priors`."""
+    points = np.zeros(2)
+    for game in range(games):
+        board, dice = opening_board(), roll(rng, True)
+        player, won = int(dice[1] > dice[0]), 0
+        while won == 0:
+            side, plays = (player + game) % 2, legal_plays(board, player, *dice)
+            board = plays[choose(theirs if side else ours, priors, plays, player)]
+            won = points_won(board, player)
+            points[side] += won
+            player, dice = 1 - player, roll(rng, False)
+    return points[0] / points.sum()

@@ -1,3 +1,3 @@
-from benchmarks.gridworld.priors import main
+from benchmarks.gridworld.comparison import main
 
 main()

@@ -1,7 +1,7 @@
-"""The key-chest comparison of Widrich et al. (2021), with our default as a 17th column.
+"""The key-chest comparison of Widrich et al. (2021), with two columns of our own.
 
 python -m benchmarks.key_chest                       # the quick grid, its table and figures
-python -m benchmarks.key_chest --preset paper --envs POMDP-nk1-pl0 --sizes 32 --columns ...
+python -m benchmarks.key_chest --preset paper        # the paper's protocol: for a cluster
 python -m benchmarks.key_chest --preset long --columns ...   # ten times the quick updates
 python -m benchmarks.key_chest --preset robustness   # 20 seeds, and other corridors
 """
@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -31,9 +31,23 @@ PAPER_COLUMNS = [
     *(f"lstm/{history}/{rate}" for history in ("reset-max", "none") for rate in ("1e-4", "1e-3")),
 ]
 DEFAULT = "default"
-SIZES = (8, 32, 128, 512)
-FOLDS = {"quick": 3, "long": 3, "paper": 10}
-TEST_EPISODES = 64
+OUR_COLUMNS = ["hopfield/decaying-max/linear", DEFAULT]
+
+
+class Protocol(NamedTuple):
+    """The sizes of the training sets, the number of folds, and the test episodes in each."""
+
+    sizes: tuple[int, ...]
+    folds: int
+    tests: int
+
+
+_SHORT = Protocol((8, 32, 128, 512), 3, 64)
+PROTOCOLS = {
+    "quick": _SHORT,
+    "long": _SHORT,
+    "paper": Protocol((8, 16, 32, 64, 128, 256, 512), 10, 1000),
+}
 # The quick preset gives the LSTM a 25th of the paper's updates, at 25 times its learning rates.
 QUICK_LSTM_SHARE = 25
 LONG_FACTOR = 10  # the long preset is the quick one with this many times the updates
@@ -76,19 +90,19 @@ def make_model(column: str, preset: str, seed: int) -> Any:
 
 
 @lru_cache(maxsize=1)
-def _fold(env: str, corridor: str, size: int, fold: int) -> tuple[gym.Env, Any, Any]:
+def _fold(env: str, corridor: str, size: int, fold: int, tests: int) -> tuple[gym.Env, Any, Any]:
     made = gym.make(f"KeyChest-{env}-v0", **CORRIDORS.get(corridor, {}))
     seeds = np.random.SeedSequence([zlib.crc32(f"{env}{corridor}".encode()), size, fold])
     train, test = (
         sample_episodes(made, count, balanced=True, seed=int(seed))
-        for count, seed in zip((size, TEST_EPISODES), seeds.generate_state(2), strict=True)
+        for count, seed in zip((size, tests), seeds.generate_state(2), strict=True)
     )
     return made, train, test
 
 
 def score(env: str, size: int, fold: int, column: str, preset: str, corridor: str = "") -> Row:
     """Fit one column on one fold. Every column gets the same episodes."""
-    made, train, test = _fold(env, corridor, size, fold)
+    made, train, test = _fold(env, corridor, size, fold, PROTOCOLS[preset].tests)
     start = time.process_time()
     model = make_model(column, preset, fold).fit(train)
     return {"fit_seconds": time.process_time() - start, "rr_score": rg.rr_score(model, made, test)}
@@ -115,21 +129,23 @@ def robustness_cells() -> list[Row]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", choices=[*FOLDS, "robustness"], default="quick")
+    parser.add_argument("--preset", choices=[*PROTOCOLS, "robustness"], default="quick")
     parser.add_argument("--envs", nargs="+", choices=ENVS, default=ENVS, metavar="ENV")
-    columns = [*PAPER_COLUMNS, DEFAULT]
+    columns = [*PAPER_COLUMNS, *OUR_COLUMNS]
     parser.add_argument("--columns", nargs="+", choices=columns, default=columns, metavar="COLUMN")
-    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
+    parser.add_argument(
+        "--sizes", nargs="+", type=int, help="default: seven for paper, and otherwise four"
+    )
     parser.add_argument("--folds", type=int, help="default: 10 for paper, and otherwise 3")
     options = parse_options(parser, arguments, "key_chest")
     if options.preset == "robustness":
         cells = robustness_cells()
     else:
-        folds = range(options.folds or FOLDS[options.preset])
+        protocol = PROTOCOLS[options.preset]
         cells = _cells(
-            fold=folds,
+            fold=range(options.folds or protocol.folds),
             env=options.envs,
-            size=options.sizes,
+            size=options.sizes or protocol.sizes,
             column=options.columns,
             preset=[options.preset],
         )

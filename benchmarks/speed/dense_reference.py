@@ -9,14 +9,13 @@ from rudder_gym.models.hopfield.keys import KeyNetwork
 
 
 def reset_max_patterns(network: KeyNetwork, features: Tensor) -> Tensor:
-    """[h_{t-1}; v_t] for features (B, T, K), with the gate of `network`."""
-    history = network.history
-    channels = torch.cat([features, -features[..., history.signed]], dim=2).clamp_min(0)
-    state, patterns = torch.zeros_like(channels[:, 0]), []
-    for t in range(features.shape[1]):
-        patterns.append(torch.cat([state, features[:, t]], dim=1))
-        kept = state * history.gate(features[:, t]).sigmoid()
-        state = torch.where(kept > channels[:, t], kept, channels[:, t])
+    """[h_t; o_t] of Equations 4 and 5, for features (B, T, K), with the gate of `network`."""
+    history, patterns = torch.zeros_like(features[:, 0]), []
+    highest = history
+    for t, step in enumerate(features.unbind(dim=1)):
+        history = highest * network.history.gate(torch.cat([history, step], dim=1)).sigmoid()
+        patterns.append(torch.cat([history, step], dim=1))
+        highest = torch.maximum(highest, step) if t else step
     return torch.stack(patterns, dim=1)
 
 

@@ -28,6 +28,7 @@ def _register_key_chest() -> tuple[str, ...]:
 
 KEY_CHEST_IDS = _register_key_chest()
 gym.register("CliffGrid-v0", "rudder_gym.envs.gridworld:CliffGridEnv", max_episode_steps=100)
+gym.register("CliffJump-v0", "rudder_gym.envs.cliff_jump:CliffJumpEnv", max_episode_steps=100)
 gym.register("FourRooms-v0", "rudder_gym.envs.rooms:RoomsEnv", kwargs={"shared_rooms": 3})
 gym.register("EightRooms-v0", "rudder_gym.envs.rooms:RoomsEnv", kwargs={"shared_rooms": 7})
 gym.register("Backgammon-v0", "rudder_gym.envs.backgammon:BackgammonEnv")

@@ -8,8 +8,9 @@ import numpy as np
 from rudder_gym.core.trackers import TrackerPool
 from rudder_gym.data.episodes import Episodes
 from rudder_gym.data.steps import ALL, Steps
-from rudder_gym.envs.key_chest import action_values, sample_episodes
+from rudder_gym.envs.key_chest import sample_episodes
 from rudder_gym.envs.key_chest.env import rules_of
+from rudder_gym.envs.key_chest.exact import optimal_values
 from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, State
 from rudder_gym.saved.loading import as_model
 
@@ -18,12 +19,13 @@ _TEST_SEED = 2_021_000
 
 
 def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> float:
-    """How often `model` predicts more for the right action than for the wrong one, from 0 to 100.
+    """How often `model` predicts more for the better action than for the other, from 0 to 100.
 
-    Right is towards the key until all keys are held, and then towards the chest; a tie counts
-    half. Steps are skipped where the chest is open, where success is no longer possible, and on
-    the key cell while more keys are needed. The mean is taken within episodes, then over them.
-    Chance is 50. This is a reconstruction of the score of Widrich et al. (2021).
+    This is Equation 6 of Widrich et al. (2021). The better action has the higher exact optimal
+    value, and equal predictions count half. Chance is 50.
+
+    Steps on which both actions are equally good are left out of each episode's mean. Counted as 50,
+    as the equation reads, they would cap the score at 89.8 on `nk1-pl0`, where the paper has 93.1.
 
     Args:
         model: A model or a saved file.
@@ -43,7 +45,8 @@ def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> floa
     observations = np.stack([episode.observations for episode in episodes], axis=1)
     actions = np.stack([episode.actions for episode in episodes], axis=1)
     rewards = np.stack([episode.rewards for episode in episodes], axis=1)
-    can_succeed = action_values(env)[:, :, :, 0].max(axis=-1) > 0
+    if_left, if_right = np.moveaxis(optimal_values(env), -1, 0)
+    preferences = np.sign(if_right - if_left) * ~np.isclose(if_left, if_right, 1e-12, 0)
 
     trackers = TrackerPool(len(episodes))
     for row in range(len(episodes)):
@@ -51,16 +54,14 @@ def rr_score(model: Any, env: gym.Env, episodes: Episodes | None = None) -> floa
     state = State(*(np.full(len(episodes), field) for field in rules.start))
     points, counted = np.zeros(len(episodes)), np.zeros(len(episodes))
     for t in range(rules.horizon):
-        goal = np.where(state.held < rules.keys, rules.key_position, rules.chest_position)
-        scored = np.flatnonzero(
-            ~state.opened & (state.position != goal) & can_succeed[t, state.position, state.held]
-        )
+        preference = preferences[t, state.position, state.held, state.opened.astype(int)]
+        scored = np.flatnonzero(preference)
         seen, unpaid = observations[t, scored], np.zeros(len(scored))
         left, right = (
             trackers.step(scored, Steps(seen, [action] * len(scored), unpaid), peek=True)
             for action in (LEFT, RIGHT)
         )
-        points[scored] += (1 + np.sign(right - left) * np.sign(goal - state.position)[scored]) / 2
+        points[scored] += (1 + np.sign(right - left) * preference[scored]) / 2
         counted[scored] += 1
         trackers.step(ALL, Steps(observations[t], actions[t], rewards[t], observations[t + 1]))
         state = rules.infer(state, actions[t], observations[t + 1])

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from rudder_gym._util.arguments import require_choice, whole_number
 from rudder_gym._util.progress import progress
+from rudder_gym.core.early_stopping import EarlyStopping
 from rudder_gym.core.model import Traits
 from rudder_gym.core.predictor import Predictor
 from rudder_gym.core.recurrent import FrozenNetwork, episode_features, standardised_returns
 from rudder_gym.core.registry import register
 from rudder_gym.encoding.encoded import EncodedEpisode, Encoders, StepBatch
 from rudder_gym.encoding.features import FeatureFunction
-from rudder_gym.encoding.history import History, signed_columns
+from rudder_gym.encoding.history import DECAYING_MAX, History, signed_columns
 from rudder_gym.formula.summary import SummarisedModel
 
 CELLS = 16
@@ -27,8 +28,8 @@ LOOK_AHEAD = 10
 """The second head predicts the first head's output this many steps later."""
 _AUXILIARY_WEIGHT = 0.1
 """The weight of the two auxiliary losses, relative to the last step's error."""
-PRESETS = {"quick": (1000, 0.02, 16), "paper": (10_000, 1e-3, 4)}
-"""(Adam updates, learning rate, episodes in an update)."""
+PRESETS = {"quick": (1000, 0.02, 16, None), "paper": (10_000, 1e-3, 4, 1000)}
+"""(Adam updates, learning rate, episodes in an update, the patience of early stopping)."""
 
 
 class _CellRecurrence(torch.autograd.Function):
@@ -124,8 +125,9 @@ class LSTMModel(SummarisedModel):
     Its inputs are the observation, the observation's change and the action.
 
     Args:
-        history: "none", or "reset-max" to add that history to the inputs.
-        preset: "quick" (1,000 updates of 16 episodes at 0.02), or "paper" (10,000 of 4 at 0.001).
+        history: "none", or "reset-max" or "decaying-max" to add that history to the inputs.
+        preset: "quick" (1,000 updates of 16 episodes at 0.02), or "paper" (up to 10,000 of 4 at
+            0.001, with early stopping).
         updates: Replaces the preset's number of Adam updates.
         learning_rate: Replaces the preset's.
         keys: The observation entries to use. By default all of them.
@@ -147,7 +149,7 @@ class LSTMModel(SummarisedModel):
         device: str = "cpu",
     ) -> None:
         super().__init__(keys=keys, features=features, seed=seed, device=device)
-        require_choice("history", history, ("none", "reset-max"))
+        require_choice("history", history, ("none", "reset-max", DECAYING_MAX))
         require_choice("preset", preset, PRESETS)
         self.history, self.preset = history, preset
         self.updates = (
@@ -169,14 +171,23 @@ class LSTMModel(SummarisedModel):
         network = RudderNetwork(self.history, arrays[0].shape[1], signed_columns(arrays))
         network.to(self.device)
         optimizer = torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
-        for _ in progress(range(self.updates), "fitting LSTM-RUDDER"):
-            batch = torch.randperm(len(episodes))[: PRESETS[self.preset][2]]
-            inputs = nn.utils.rnn.pad_sequence([features[i] for i in batch.tolist()], True)
+        batch_size, patience = PRESETS[self.preset][2:]
+        stopping = EarlyStopping(network, returns, patience)
+        held_out, trained = (np.flatnonzero(stopping.is_held_out == out) for out in (True, False))
+
+        def loss(batch: np.ndarray) -> Tensor:
+            inputs = nn.utils.rnn.pad_sequence([features[i] for i in batch], True)
             outputs, _ = network(inputs, inputs.new_zeros(len(batch), network.state_size))
+            return rudder_loss(outputs, targets[batch], lengths[batch])
+
+        for update in progress(range(self.updates), "fitting LSTM-RUDDER"):
             optimizer.zero_grad()
-            rudder_loss(outputs, targets[batch], lengths[batch]).backward()
+            loss(trained[torch.randperm(len(trained))[:batch_size].numpy()]).backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
             optimizer.step()
+            if stopping.should_stop(update, lambda: loss(held_out)):
+                break
+        stopping.restore()
         width = episodes[0].observations.shape[1]
         return _LSTMPredictor(FrozenNetwork(network, width, deltas=True), mean, std)
 

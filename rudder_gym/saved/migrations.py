@@ -9,6 +9,7 @@ import numpy as np
 from rudder_gym._util.archive import FORMAT_VERSION
 from rudder_gym.auto.timing import AT_THE_END, ON_TIME
 from rudder_gym.core.bound import HEADROOM
+from rudder_gym.encoding.history import DECAYING_MAX
 from rudder_gym.models import DEFAULT_CANDIDATES
 
 State = dict[str, Any]
@@ -21,16 +22,19 @@ _KEY_NETWORK_ARGUMENTS = [8.0, False]
 
 def migrate(kind: str, version: int, state: State) -> State:
     """The `state` of a file of this `kind` and format `version`, in today's format."""
-    if kind == "beliefs" or version == FORMAT_VERSION:
+    if version == FORMAT_VERSION:
         return state
+    if kind == "beliefs":
+        return state | {"totals": [None] * len(state["counts"])}
     if kind == "model":
         return _model(state, version)
     state = _learner_from_1(state) if version == 1 else state
     # Not every version 2 file has these fields.
     state = {"guide": None, "demonstrations": [], "rest": []} | state
     state["episodes"] = [{"frames": []} | episode for episode in state["episodes"]]
-    scores = state.pop("scores").reshape(-1, 4)  # last reward, error, naive error, lag gain
-    state["judge"] = [scores[:, [1, 3]], []]
+    if version < 4:
+        scores = state.pop("scores").reshape(-1, 4)  # last reward, error, naive error, lag gain
+        state["judge"] = [scores[:, [1, 3]], []]
     if state["guide"]:
         state["guide"][1] = _model(state["guide"][1], version)
     return state | {"model": _model(state["model"], version)}
@@ -41,6 +45,8 @@ def _model(state: State, version: int) -> State:
     if "fit" in state:
         state.setdefault("fingerprints", np.zeros(0, np.uint32))
         _complete_fit(state["name"], state["fit"], max(version, 2))
+    if state["settings"].get("history") == "reset-max" and state["name"] in ("hopfield", "lstm"):
+        state["settings"]["history"] = DECAYING_MAX  # so that a refit uses the same formula
     if state["name"] == "auto":
         candidates = state["settings"].setdefault("candidates", list(DEFAULT_CANDIDATES))
         candidates[:] = [c if isinstance(c, str) else _model(c, version) for c in candidates]
@@ -49,7 +55,7 @@ def _model(state: State, version: int) -> State:
             state["fit"] = _as_blend(state)
         if "fit" in state and version < 3:
             state["fit"] |= {"weighting": state["fit"].pop("weighing"), "foresight": None}
-        elif "fit" in state:
+        elif "fit" in state and version == 3:
             _blend_from_3(state["fit"])
     return state
 
@@ -83,6 +89,9 @@ def _complete_fit(name: str, fit: State, version: int) -> None:
     if "predictor" in fit:
         for predictor in (fit["predictor"], fit["predictor"].get("inner") or {}):
             _complete_regression(predictor)
+            # Up to version 4, this name stood for another formula than the paper's.
+            if predictor.get("network", [None])[0] == "reset-max":
+                predictor["network"][0] = DECAYING_MAX
         fit.setdefault("summary", [])
         if name == "hopfield" and len(fit["predictor"].get("network", ())) == 4:
             fit["predictor"]["network"] += _KEY_NETWORK_ARGUMENTS

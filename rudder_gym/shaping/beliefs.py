@@ -1,13 +1,12 @@
-"""Prior beliefs about reward that fade with experience (after Marom and Rosman, 2018)."""
+"""Prior beliefs about reward that fade with experience (Marom and Rosman 2018, Algorithm 1)."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -27,6 +26,13 @@ MODEL_NAME = "model"
 _Key = tuple[str, Hashable]  # a belief's name, and the member of its family
 
 
+class _Visits(NamedTuple):
+    """A belief's sufficient statistics. Only a noisy belief keeps the `total` of its rewards."""
+
+    matches: int = 0
+    total: Any = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Belief:
     """Transitions that meet `criterion` are believed to pay `mean`, until experience outweighs it.
@@ -40,6 +46,8 @@ class Belief:
         name: Names the belief in errors and counts; by default, the criterion's name.
         index: `(observation, action, next_observation) -> int, str or tuple`. It makes this a
             family of beliefs, one for each value, each with its own count.
+        noisy: Pay the posterior mean, which blends the prior with the mean reward of all matches
+            and not with the latest alone. It suits transitions that share one noisy reward.
     """
 
     criterion: Callable[[Tree, Tree, Tree], Any]
@@ -47,6 +55,7 @@ class Belief:
     pseudo_count: float = PSEUDO_COUNT
     name: str | None = None
     index: Callable[[Tree, Tree, Tree], Any] | None = None
+    noisy: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -92,12 +101,12 @@ class Belief:
 class BeliefRule:
     """The shaping formula and its counts, for learners that do not go through a wrapper.
 
-    A belief that has matched n times has the weight `w = pseudo_count / (pseudo_count + n)`.
+    On its nth match, a belief has the weight `w = pseudo_count / (pseudo_count + n)`.
 
     Args:
         beliefs: Their means may be vectors; so may rewards.
         combine: "mean" pays the mean over the matching beliefs of `w * mean + (1 - w) * reward`.
-            "sum" pays the sum of `w * mean`, plus `(1 - the mean of w) * reward`.
+            "sum" pays the sum of `w * mean`, plus the mean of `(1 - w) * reward`.
         learn: Whether matches are counted. If not, the priors stop fading.
     """
 
@@ -107,7 +116,7 @@ class BeliefRule:
         require_choice("combine", combine, ("mean", "sum"))
         self.combine, self.learn = combine, learn
         self._beliefs = _by_name([beliefs] if isinstance(beliefs, Belief) else list(beliefs))
-        self._counts: Counter[_Key] = Counter()
+        self._visits: dict[_Key, _Visits] = {}
         self._returns = RecentReturns()
         self._credit: Redistribution | None = None
         self._model_pseudo_count = PSEUDO_COUNT
@@ -151,7 +160,7 @@ class BeliefRule:
         """Matches so far by name: a number, or for a family a dict from index value to number."""
         counts: dict[str, Any] = {name: {} if b.index else 0 for name, b in self._beliefs.items()}
         counts.update({MODEL_NAME: 0} if self._credit else {})
-        for (name, member), count in self._counts.items():
+        for (name, member), (count, _) in self._visits.items():
             if isinstance(counts[name], dict):
                 counts[name][member] = count
             else:
@@ -162,11 +171,9 @@ class BeliefRule:
         self, observation: Tree, action: Tree, next_observation: Tree, reward: Any = 0.0
     ) -> Any:
         """The shaped reward of a transition that really happened. It is counted."""
-        shaped, matched = self._shape(
-            (observation, action, next_observation), reward, None, Counter()
-        )
-        if self.learn:
-            self._counts.update(matched)
+        visits: dict[_Key, _Visits] = {}
+        shaped = self._shape((observation, action, next_observation), reward, None, visits)
+        self._visits |= visits
         return shaped
 
     def query(
@@ -179,22 +186,30 @@ class BeliefRule:
     ) -> Any:
         """The shaped reward that a transition would get in the env of index `slot`, uncounted."""
         credit = self._credit.peek(slot, observation, action, reward) if self._credit else None
-        return self._shape((observation, action, next_observation), reward, credit, Counter())[0]
+        return self._shape((observation, action, next_observation), reward, credit, {})
 
     def save(self, path: FilePath) -> None:
-        """Write the counts to one file. The beliefs are code, and are not saved."""
-        counts = [[*key, count] for key, count in self._counts.items()]
-        write_file(path, "beliefs", {"names": list(self.counts), "counts": counts})
+        """Write the counts and noisy beliefs' sums to one file. The beliefs are not saved."""
+        counts = [[*key, count] for key, (count, _) in self._visits.items()]
+        totals = [each.total if self._is_noisy(key) else None for key, each in self._visits.items()]
+        write_file(
+            path, "beliefs", {"names": list(self.counts), "counts": counts, "totals": totals}
+        )
 
     def load(self, path: FilePath) -> None:
         """Take over the counts that `save` wrote for beliefs of the same names."""
 
-        def build(state: dict[str, Any]) -> Counter[_Key]:
+        def build(state: dict[str, Any]) -> dict[_Key, _Visits]:
             if set(state["names"]) != set(self.counts):
                 raise ValueError(f"it counts the beliefs {state['names']}, not {list(self.counts)}")
-            return Counter({(name, _as_key(member)): int(n) for name, member, n in state["counts"]})
+            visits = {}
+            for (name, member, count), total in zip(state["counts"], state["totals"], strict=True):
+                if self._is_noisy(key := (name, _as_key(member))) and total is None:
+                    raise ValueError(f"belief {name!r} was not noisy, so its rewards were not kept")
+                visits[key] = _Visits(int(count), 0.0 if total is None else _checked_mean(total))
+            return visits
 
-        self._counts = read_file(path, {"beliefs": build}, migrate)
+        self._visits = read_file(path, {"beliefs": build}, migrate)
 
     def begin(self, env_index: int) -> None:
         """Note that env number `env_index` was reset."""
@@ -216,18 +231,16 @@ class BeliefRule:
         credits = self._credit.rewards(transitions) if self._credit else None
         lost = {ending.position for ending in transitions.endings if ending.is_lost}
         paid = transitions.steps.rewards.copy()
-        pending: Counter[_Key] = Counter()
+        pending: dict[_Key, _Visits] = {}
         for position, (seen, action, reward, following) in enumerate(transitions.steps.each()):
             if position in lost:
                 continue
             credit = None if credits is None else credits[position]
-            shaped, matched = self._shape((seen, action, following), reward, credit, pending)
+            shaped = self._shape((seen, action, following), reward, credit, pending)
             if np.ndim(shaped):
                 raise ValueError("a belief gave a vector mean, but an env's reward is a number")
-            if self.learn:
-                pending.update(matched)
             paid[position] = shaped
-        self._counts.update(pending)
+        self._visits |= pending
         return paid
 
     def _shape(
@@ -235,9 +248,9 @@ class BeliefRule:
         step: tuple[Tree, Tree, Tree],
         reward: Any,
         credit: float | None,
-        pending: Counter[_Key],
-    ) -> tuple[Any, list[_Key]]:
-        """The shaped reward, with the `pending` matches counted too, and the beliefs that match."""
+        pending: dict[_Key, _Visits],
+    ) -> Any:
+        """The shaped reward. The visit is counted first, in `pending`, which overrides the rest."""
         matches: list[tuple[_Key, Any, float]] = []
         if credit is not None:
             matches.append(((MODEL_NAME, None), credit, self._model_pseudo_count))
@@ -248,14 +261,23 @@ class BeliefRule:
             except Exception as error:
                 raise ValueError(f"belief {name!r} failed: {error!r}") from error
         if not matches:
-            return reward, []
-        weights = [
-            pseudo / (pseudo + self._counts[key] + pending[key]) for key, _, pseudo in matches
-        ]
-        prior = sum(weight * mean for weight, (_, mean, _) in zip(weights, matches, strict=True))
-        shaped = prior / (len(matches) if self.combine == "mean" else 1)
-        shaped = shaped + (1 - sum(weights) / len(matches)) * np.asarray(reward)
-        return shaped, [key for key, _, _ in matches]
+            return reward
+        prior, observed = 0.0, 0.0
+        for key, mean, pseudo_count in matches:
+            count, total = pending.get(key) or self._visits.get(key, _Visits())
+            is_noisy, seen = self._is_noisy(key), np.asarray(reward, float)
+            if self.learn:
+                if is_noisy and not np.isfinite(seen).all():  # it would stay in the sum for ever
+                    raise ValueError(f"belief {key[0]!r} got the reward {reward}: it is not finite")
+                count, total = pending[key] = _Visits(
+                    count + 1, total + seen if is_noisy else total
+                )
+            prior = prior + pseudo_count * mean / (pseudo_count + count)
+            observed = observed + (total if is_noisy else count * seen) / (pseudo_count + count)
+        return prior / (len(matches) if self.combine == "mean" else 1) + observed / len(matches)
+
+    def _is_noisy(self, key: _Key) -> bool:
+        return key[0] in self._beliefs and self._beliefs[key[0]].noisy
 
 
 class BeliefMixin(LearningMixin):

@@ -23,11 +23,11 @@ class BeliefShaping(BeliefMixin, ShapingWrapper):
 
     Examples:
         >>> import gymnasium as gym, rudder_gym as rg
-        >>> right = rg.Belief(lambda s, action, s2: action == 1, mean=0.5, pseudo_count=1)
+        >>> right = rg.Belief(lambda s, action, s2: action == 1, mean=6.0, pseudo_count=1)
         >>> env = rg.BeliefShaping(gym.make("KeyChest-MDP-nk1-pl0-v0"), [right])
         >>> _ = env.reset(seed=0)
         >>> [env.step(action)[1] for action in (1, 0, 1)]
-        [0.5, 0.0, 0.25]
+        [3.0, 0.0, 2.0]
     """
 
     def __init__(

@@ -25,7 +25,7 @@ class KeyChestEnv(gym.Env[np.ndarray, int]):
     ## Description
     After each move: on the key cell the agent gains a key, up to `keys`; on the start cell it
     loses all it holds with `loss_probability`; on the chest cell with `keys` keys it opens the
-    chest for good. The task is from Widrich et al. (2021); layout and timing are reconstructed.
+    chest for good. The task is from Widrich et al. (2021).
 
     ## Action Space
     `Discrete(2)`: 0 is left, 1 is right. A move into a wall stays put.

@@ -1,6 +1,8 @@
-"""The exact action values of the random policy, and the perfect model that they make."""
+"""Exact action values, and the perfect model that those of the random policy make."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +13,8 @@ from rudder_gym.data.episodes import Episodes
 from rudder_gym.envs.key_chest.env import rules_of
 from rudder_gym.envs.key_chest.rules import LEFT, RIGHT, Rules, State
 
+_DISCOUNT = 0.99
+
 
 def action_values(env: gym.Env) -> np.ndarray:
     """The chance of success of each action when random ones follow, by dynamic programming.
@@ -18,7 +22,20 @@ def action_values(env: gym.Env) -> np.ndarray:
     Returns:
         Shape (horizon, length, keys + 1, 2, 2): step, position, keys held, chest opened, action.
     """
-    rules = rules_of(env)
+    return _backward_induction(rules_of(env), np.mean, 1.0)
+
+
+def optimal_values(env: gym.Env) -> np.ndarray:
+    """As `action_values`, but the best actions follow, and opening the chest sooner is better.
+
+    Without that discount, all actions would be optimal for as long as there is time to spare.
+    """
+    return _backward_induction(rules_of(env), np.max, _DISCOUNT)
+
+
+def _backward_induction(
+    rules: Rules, backup: Callable[..., np.ndarray], gamma: float
+) -> np.ndarray:
     position, held, opened = np.indices((rules.length, rules.keys + 1, 2))
     every_state = State(position, held, opened, False)
     outcomes = ((True, rules.loss_probability), (False, 1 - rules.loss_probability))
@@ -29,7 +46,7 @@ def action_values(env: gym.Env) -> np.ndarray:
             for unlucky, chance in outcomes:
                 after = rules.move(every_state, action, unlucky)
                 values[step, ..., action] += chance * following[after[:3]]
-        following = values[step].mean(axis=-1)
+        following = np.where(opened, 1, gamma * backup(values[step], axis=-1))
     return values
 
 

@@ -56,7 +56,8 @@ class HopfieldModel(SummarisedModel):
     history, mapping or preset gives the method of Widrich et al. (2021).
 
     Args:
-        history: "milestones", "reset-max", "max", "sum", "lstm-full", "lstm-sparse" or "none".
+        history: "milestones", the paper's "reset-max", "max", "sum", "lstm-full", "lstm-sparse" or
+            "none", or "decaying-max", whose gate learns to forget in fewer updates.
         mapping: "weights" (one for each feature), "linear" (to 16), "mlp" (to 128) or "none".
         preset: How the paper's method is trained: "quick" (150 sampled updates), "paper"
             (appendix A1.3) or "minerl" (appendix A2). The last two also set the mapping.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ from torch import Tensor
 
 from rudder_gym._util.progress import progress
 from rudder_gym.core.capabilities import Source
+from rudder_gym.core.early_stopping import EarlyStopping
 from rudder_gym.core.predictor import Predictor
 from rudder_gym.core.recurrent import FrozenNetwork, episode_features, standardised_returns
 from rudder_gym.encoding.encoded import EncodedEpisode, StepBatch
@@ -28,12 +27,6 @@ _REFRESH_UPDATES = 34
 """Recompute the chunks' initial states and the pool of stored patterns after this many updates."""
 _MAX_POOL_STEPS = 2**15
 """The pool from which an update draws its stored patterns has at most this many."""
-_CHECK_UPDATES = 50
-"""For early stopping, measure the held-out error after this many updates."""
-_HELD_OUT_STRIDE = 4
-"""Hold out every fourth episode, in order of return."""
-_MIN_TO_HOLD_OUT = 8
-"""With fewer episodes, none are held out."""
 _BLOCK_NUMBERS = 2**18
 """Feature values at a time. Larger temporary arrays do not fit the processor's cache."""
 
@@ -129,9 +122,8 @@ class Trainer:
         self.network = KeyNetwork.untrained(history, mapping, width, signed_columns([rows]))
         self.network.to(device)
         self._states = torch.zeros(counts.sum(), self.network.state_size, device=device)
-        self._is_held_out = np.zeros(len(episodes), bool)
-        if config.patience and len(episodes) >= _MIN_TO_HOLD_OUT:
-            self._is_held_out[np.argsort(self._targets, kind="stable")[1::_HELD_OUT_STRIDE]] = True
+        self._stopping = EarlyStopping(self.network, self._targets, config.patience)
+        self._is_held_out = self._stopping.is_held_out
         self._pool: tuple[Tensor, np.ndarray] | None = None
         if mapping == "mlp":
             self.network.whiten(self._sampled_patterns()[0], episodes[0].observations.shape[1])
@@ -151,7 +143,6 @@ class Trainer:
         config, optimizer = self._config, self._optimizer()
         is_pooled = bool(config.query_episodes and config.stored)
         checked = [np.flatnonzero(self._is_held_out[self._owners] == out) for out in (True, False)]
-        best_error, best_update, best_weights = math.inf, 0, None
         for update in progress(range(config.updates), "fitting Hopfield-RUDDER"):
             if update % _REFRESH_UPDATES == 0 and (is_pooled or self._ranks.any()):
                 sampled = self._sampled_patterns()  # which updates the chunks' initial states too
@@ -159,16 +150,9 @@ class Trainer:
             optimizer.zero_grad()
             self.loss(*self._draw_chunks()).backward()
             optimizer.step()
-            if checked[0].size and (update + 1) % _CHECK_UPDATES == 0:
-                with torch.no_grad():
-                    error = float(self.loss(*checked))
-                if error < best_error:
-                    best_error, best_update = error, update
-                    best_weights = copy.deepcopy(self.network.state_dict())
-                elif update - best_update >= (config.patience or 0):
-                    break
-        if best_weights is not None:
-            self.network.load_state_dict(best_weights)
+            if self._stopping.should_stop(update, lambda: self.loss(*checked)):
+                break
+        self._stopping.restore()
 
     def loss(self, queried: np.ndarray, stored: np.ndarray) -> Tensor:
         """The squared error of the standardised returns of chunks `queried`, read from `stored`."""
