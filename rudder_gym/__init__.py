@@ -26,6 +26,8 @@ if TYPE_CHECKING:  # what type checkers and editors see in place of `__getattr__
     from rudder_gym.encoding.encoded import Encoders as Encoders
     from rudder_gym.encoding.encoded import StepBatch as StepBatch
     from rudder_gym.envs.old_gym import from_gym as from_gym
+    from rudder_gym.evaluation.actions import ActionCredit as ActionCredit
+    from rudder_gym.evaluation.actions import action_credit as action_credit
     from rudder_gym.evaluation.checks import check_model as check_model
     from rudder_gym.evaluation.credit import top_steps as top_steps
     from rudder_gym.evaluation.diagnosis import diagnose as diagnose
@@ -71,6 +73,8 @@ _MODULE_OF = {
     "StepBatch": "encoding.encoded",
     "Encoders": "encoding.encoded",
     "from_gym": "envs.old_gym",
+    "action_credit": "evaluation.actions",
+    "ActionCredit": "evaluation.actions",
     "check_model": "evaluation.checks",
     "top_steps": "evaluation.credit",
     "diagnose": "evaluation.diagnosis",

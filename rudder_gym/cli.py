@@ -9,27 +9,36 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-
+from rudder_gym._util import trees
+from rudder_gym._util.extras import require
 from rudder_gym._util.files import real_path, replacing
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.core.registry import constructor_arguments, make_model, model_class, model_names
-from rudder_gym.core.validation import cross_validate
+from rudder_gym.core.validation import cross_validate, held_out_sentence
 from rudder_gym.data.episodes import Episodes, all_equal
-from rudder_gym.data.sampling import sample_for_fit
-from rudder_gym.datasets import arrays, load, save
+from rudder_gym.data.sampling import off_median, sample_of_log
+from rudder_gym.datasets import load, save
+from rudder_gym.datasets.kinds import ARRAY_SUFFIXES, TABLE_SUFFIXES, files_of, kind_of, suffix_of
 from rudder_gym.datasets.minari import new_minari_folder
 from rudder_gym.datasets.minerl import env_folder, load_plain_twin
-from rudder_gym.datasets.sources import OPTIONS_OF, TABLE_SUFFIXES, files_of, kind_of
+from rudder_gym.datasets.reading import reading_of
+from rudder_gym.datasets.sources import OPTIONS_OF
 from rudder_gym.evaluation.credit import top_steps
 from rudder_gym.evaluation.plots import plot_credit
 from rudder_gym.models import DEFAULT_IMITATOR
 from rudder_gym.saved.loading import as_model, load_model
 
-_COLUMN_FLAGS = ("episode", "action", "reward", "order", "observation")
-_FITTED_STEPS = 50_000
-_MIN_FITTED_EPISODES = 256
-"""`relabel` fits on a sample of about 50,000 steps, or of 256 episodes if that is more."""
+_COLUMN_FLAGS = {
+    "episode": "what names a row's episode",
+    "action": "the action",
+    "reward": "the reward",
+    "order": "what orders an episode's rows",
+    "observation": "the observation (default: all the others)",
+    "exclude": "what to leave out",
+    "categorical": "what to read as categories, even if it holds numbers",
+}
+_LOGS = ("table", "array", "Minari")
+"""The other kinds of data are recordings of demonstrations."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,16 +71,17 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="{check,fit,explain,relabel}")
     check = commands.add_parser("check", help="say whether redistribution should help")
     fit = commands.add_parser("fit", help="fit a model, with a held-out score")
-    explain = commands.add_parser("explain", help="print an episode's top steps, and plot it")
+    explain = commands.add_parser("explain", help="which actions and steps earned the credit")
     explain.add_argument("model", metavar="MODEL", help="a file written by fit")
     relabel = commands.add_parser("relabel", help="write the data with redistributed rewards")
     for command, run in ((check, _check), (fit, _fit), (explain, _explain), (relabel, _relabel)):
         command.set_defaults(run=run)
         add = command.add_argument
         add("source", metavar="SOURCE", help="a table, arrays, a Minari dataset, or recordings")
-        for name in _COLUMN_FLAGS:
-            several = "+" if name in ("action", "observation") else None
-            add(f"--{name}-column", nargs=several, metavar="NAME", help=f"tables: the {name}")
+        for name, role in _COLUMN_FLAGS.items():
+            several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+            kind = {} if name in ("reward", "order") else several
+            add(f"--{name}-column", metavar="NAME", help=f"tables: {role}", **kind)
         add("--reward-per", choices=("step", "episode"), help="tables: if it is inferred wrongly")
         add("--decimal", choices=".,", help="tables: the decimal mark, if it is unclear")
         add("--encoding", help="CSV files: if it is not UTF-8")
@@ -101,7 +111,9 @@ def _check(options: argparse.Namespace) -> None:
     # It loads torch, which takes seconds, so it is imported where `main` catches Ctrl-C.
     from rudder_gym.evaluation.diagnosis import diagnose
 
-    print(diagnose(_load(options), keys=options.keys, seed=options.seed))
+    episodes, _ = _read(options)
+    _require_several(episodes)
+    print(diagnose(episodes, keys=options.keys, seed=options.seed))
 
 
 def _check_output(options: argparse.Namespace, *model_files: str) -> None:
@@ -124,51 +136,75 @@ def _check_output(options: argparse.Namespace, *model_files: str) -> None:
 
 def _fit(options: argparse.Namespace) -> None:
     _check_output(options)
-    is_log = kind_of(options.source) in ("table", "array") and not options.preset
+    is_log = kind_of(options.source) in _LOGS and not options.preset
     options.model = options.model or ("auto" if is_log else "hopfield")
     accepted = constructor_arguments(model_class(options.model))
     given = {name: value for name in ("preset", "keys") if (value := getattr(options, name))}
     if refused := given.keys() - accepted:
         raise ValueError(f"the {options.model} model takes no --{min(refused)}")
     model = make_model(options.model, seed=options.seed, **given)
-    episodes = _load(options)
+    episodes, _ = _read(options)
+    _require_several(episodes)
     returns = episodes.returns
-    print(f"Read {len(episodes)} episodes, mean return {returns.mean():.3g}.", flush=True)
     imitates = model.traits(episodes.observation_space, episodes.action_space).imitates
     if all_equal(returns) and not (returns[0] and imitates):
         hint = f"; for successes alone, use --model {DEFAULT_IMITATOR}" if returns[0] else ""
         raise ValueError(f"all returns are {returns[0]:g}, so there is nothing to learn{hint}")
-    print(_held_out_score(model, episodes), flush=True)
-    model.fit(episodes).save(options.output)
-    print(f"Fitted on all {len(episodes)} episodes, and saved {options.output}.")
-    print(model.describe())
+    sample = _fit_on_sample(model, episodes, options.seed)
+    model.save(options.output)
+    if not hasattr(model, "explained"):  # or else it has cross-validated itself
+        print(_held_out_score(model, sample))
+    print(f"Saved {options.output}.")
+
+
+def _require_several(episodes: Episodes) -> None:
+    if len(episodes) == 1:
+        raise ValueError(
+            f"this is one episode of {len(episodes[0]):,} steps, and a model learns by comparing "
+            "many. Check the episode column, or the flags that end episodes"
+        )
+
+
+def _fit_on_sample(model: ReturnModel, episodes: Episodes, seed: int) -> Episodes:
+    sample = sample_of_log(episodes, seed)
+    model.fit(sample)
+    print(f"Fitted on {len(sample):,} of {len(episodes):,} episodes.")
+    print(model.describe(), flush=True)
+    return sample
 
 
 def _held_out_score(model: ReturnModel, episodes: Episodes) -> str:
-    if np.count_nonzero(episodes.returns != np.median(episodes.returns)) < 2:
+    if off_median(episodes.returns) < 2:
         return "No held-out score: there are too few episodes with different returns."
-    result = cross_validate(model, episodes)
-    error, naive = (np.sqrt(np.mean(m**2)) for m in (result.misses(-2), result.naive_misses))
-    return (
-        f"Held-out error one step before the end, on {len(result.returns)} episodes: {error:.3g} "
-        f"(root mean square; guessing the mean gives {naive:.3g})."
-    )
+    return held_out_sentence(cross_validate(model, episodes).error)
 
 
 def _explain(options: argparse.Namespace) -> None:
+    from rudder_gym.evaluation.actions import action_credit
+
     _check_output(options, options.model)
-    model, episodes = load_model(options.model), _load(options)
-    model.check_spaces(episodes.observation_space, episodes.action_space)
+    figures, model = require("matplotlib.figure", extra="plot"), load_model(options.model)
+    episodes, _ = _read(options, model)
     episode = episodes[_episode_index(episodes, options.episode)]
-    name, plain = episode.extras["name"], None
-    if kind_of(options.source) == "MineRL":
+    name, plain, figure = episode.extras["name"], None, None
+    if (kind := kind_of(options.source)) != "table":  # a table is matched by name
+        model.check_spaces(episodes.observation_space, episodes.action_space)
+    if kind == "MineRL":
         plain = load_plain_twin(env_folder(options.source, options.env_id), name, len(episode))
+    if kind in _LOGS and len(episodes) > 1:
+        print(actions := action_credit(model, episodes), end="\n\n")
+        if actions.rows and not any(v.ndim > 2 for _, v in trees.leaves(episode.observations)):
+            heights = 1.2 + 0.25 * len(actions.rows), 4
+            figure = figures.Figure((10, sum(heights)), layout="constrained")
+            upper, lower = figure.subfigures(2, height_ratios=heights)
+            actions.plot(upper.subplots())
     steps = top_steps(model, episode, options.top, plain)
     print(f"Episode {name}: {len(episode)} steps, return {episode.total_reward:g}")
-    print(f"{'step':>8}  {'credit':>9}  what happened")
+    print(f"{'step':>8}  {'credit':>9}  what happened" if steps else "No inner step has credit.")
     for step in steps:
         print(f"{step.step:8}  {step.credit:+9.3g}  {step.changes}")
-    figure = plot_credit(model, episode, labels={step.step: step.changes for step in steps})
+    labels = {step.step: step.changes for step in steps}
+    figure = plot_credit(model, episode, labels=labels, ax=figure and lower.subplots())
     with replacing(options.output) as partial:
         figure.savefig(partial, dpi=130, format=options.output.suffix[1:] or "png")
     print(f"Saved {options.output}.")
@@ -188,23 +224,22 @@ def _episode_index(episodes: Episodes, wanted: str | None) -> int:
 def _relabel(options: argparse.Namespace) -> None:
     _check_output(options, *([] if options.model in model_names() else [options.model]))
     output = options.output
-    if output.suffix.lower() not in (*TABLE_SUFFIXES, *arrays.SUFFIXES):
+    if suffix_of(output) not in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES):
         new_minari_folder(str(output))  # a bad id fails now, and not after the fit
     model = as_model(options.model, options.seed)
-    log = None
-    if kind_of(options.source) == "table" and output.suffix.lower() in TABLE_SUFFIXES:
-        from rudder_gym.datasets.tables.files import write_table
-        from rudder_gym.datasets.tables.log import read_log
+    episodes, log = _read(options, model)
+    if keeps_table := log is not None and suffix_of(output) in TABLE_SUFFIXES:
+        from rudder_gym.datasets.tables.writing import require_writable, write_with_rewards
 
-        log = read_log(options.source, **_reader_options(options))
-    episodes = log.episodes if log else _load(options)
-    print(f"Read {len(episodes)} episodes, mean return {episodes.returns.mean():.3g}.", flush=True)
-    if not model.episodes_fitted:
-        model.fit(sample_for_fit(episodes, _FITTED_STEPS, _MIN_FITTED_EPISODES, options.seed))
-    print(model.describe(), flush=True)
+        require_writable(log.table, output)
+    if model.episodes_fitted:
+        print(model.describe(), flush=True)
+    else:
+        _require_several(episodes)
+        _fit_on_sample(model, episodes, options.seed)
     relabelled = model.relabel(episodes)
-    if log:
-        write_table(log.with_rewards(relabelled), output)
+    if keeps_table:
+        write_with_rewards(log.table, log.rewards_by_row(relabelled), log.decimal, output)
     else:
         save(relabelled, output)
     print(f"Saved {options.output}.")
@@ -225,10 +260,21 @@ def _reader_options(options: argparse.Namespace) -> dict[str, Any]:
     return given
 
 
-def _load(options: argparse.Namespace) -> Episodes:
+def _read(options: argparse.Namespace, model: ReturnModel | None = None) -> tuple[Episodes, Any]:
+    """The source's episodes, and its `Log` if it is a table. Prints how they were read."""
+    log, kind = None, kind_of(options.source)
+    if kind == "table":
+        from rudder_gym.datasets.tables.log import read_log
+
+        like = getattr(model, "schema", None)
+        log = read_log(options.source, like=like, **_reader_options(options))
     try:
-        return load(options.source, **_reader_options(options))
+        episodes = log.episodes if log else load(options.source, **_reader_options(options))
     except ModuleNotFoundError as error:
-        if kind_of(options.source) != "Minari":
+        if kind != "Minari":
             raise
         raise ValueError(f"{options.source} is no folder of recordings, and {error}") from None
+    print(reading_of(episodes, log.roles if log else None), flush=True)
+    for note in log.notes if log else ():
+        warnings.warn(note, stacklevel=1)
+    return episodes, log

@@ -169,9 +169,9 @@ def test_the_command_fits_and_explains(kind, write_minari, episodes, tmp_path, c
     }[kind]()
     source, model, picture = list(map(str, source)), str(tmp_path / "model"), tmp_path / "plot.png"
     assert main(["fit", *source, "-o", model]) == 0
-    assert "Held-out error" in capsys.readouterr().out
+    assert "On unseen episodes it explains" in capsys.readouterr().out
     assert main(["explain", model, *source, "-o", str(picture)]) == 0
-    assert happened in capsys.readouterr().out.splitlines()[2]
+    assert happened in capsys.readouterr().out.split("what happened")[1].splitlines()[1]
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 

@@ -1,22 +1,18 @@
-"""Tables, arrays and replay buffers in; relabelled data out."""
+"""Tables as people save them in; relabelled tables out."""
 
 import csv
 import io
+import re
 
-import gymnasium as gym
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from stable_baselines3 import DQN, SAC
-from stable_baselines3.common.env_util import make_vec_env
 
 import rudder_gym as rg
 from rudder_gym import datasets
 from rudder_gym._util import trees
 from rudder_gym.cli import main
 from rudder_gym.datasets.tables import files
-from tests.tasks import Anything, Counting, random_space
 
 CLEAN = """patient,day,marker,ward,drug,outcome
 ann,2024-01-30,0.5,east,A,0
@@ -80,6 +76,10 @@ SAVED = {
     "day first": with_dates("%d.%m.%Y"),
     "month first": with_dates("%m/%d/%Y"),
     "month names": with_dates("%b %d, %Y"),
+    "percent": re.sub(",(east|west)", r"%,\1", CLEAN),
+    "units": re.sub(",(east|west)", r" kg,\1", CLEAN),
+    "currency": re.sub(r"(\d),(-?)([\d.]+,[ew])", r"\1,\2$\3", CLEAN),
+    "outcome in the last row": with_rewards("", "", 1.5, "", -1),
     "outcome in every row": with_rewards(1.5, 1.5, 1.5, -1, -1),
     "outcome in the first row": with_rewards(1.5, "", "", -1, "NA"),
 }
@@ -111,10 +111,19 @@ def test_frames_and_parquet_files_give_them_too(tmp_path):
         (CLEAN.replace(",3,", ",<5,"), "row 5, column 'marker' holds '<5'"),
         (CLEAN.replace("1250.25", "1250,25"), "row 3.*more cells than the header"),
         (CLEAN.replace("1250.25", '"12,5"'), "row 3, column 'marker' holds '12,5'"),
-        (CLEAN.replace("none", ""), "row 3, column 'drug'.*may lack an action"),
+        (
+            CLEAN.replace(",A,", ",1,").replace(",B,", ",2,").replace("none", ""),
+            "row 3.*lack a num",
+        ),
+        (CLEAN.replace(",3,", ",none,"), "row 5, column 'marker'.*0 or missing"),
+        (re.sub(",(0.5|3|4),", ",<5,", CLEAN), "row 2, column 'marker' holds '<5'"),
+        (CLEAN.replace(",3,", ",3 kg,"), "row 5, column 'marker' holds '3 kg'"),
+        (CLEAN.replace("bob", "1.23457E+17"), "row 5, column 'patient'.*rounded"),
+        (with_rewards(1, 1, 1, 5, 5.01), "row 6, column 'outcome' holds '5.01'.*reward_per"),
+        (with_rewards("", 2, "", -1, ""), "row 3.*episode's outcome.*this step's reward"),
+        (with_rewards(2, "", 2, -1, -1), "row 2.*episode's outcome.*this step's reward"),
         (CLEAN + ",,,,,0.5\n", "row 7, column 'patient'.*needs its episode"),
         (CLEAN.replace("bob,2024-03", "Bob,2024-03"), "row 6.*letter case"),
-        (CLEAN.replace("02-01", "01-30"), "row 3, column 'day'.*order is unknown"),
         (CLEAN.replace("2024-02-01", "soon"), "row 3, column 'day' holds 'soon'"),
         (with_rewards(0, 0, 1, "", ""), "row 5, column 'outcome'.*no reward at all"),
         (with_rewards(*["yes"] * 5), "row 2, column 'outcome' holds 'yes'"),
@@ -145,78 +154,29 @@ def test_a_missing_number_is_the_latest_or_the_median_and_is_flagged(read):
     assert contents([ann, bob])[1][:2] == [[0.5, 4, 4], [1, 0, 0]]
 
 
-def test_numbers_with_units_are_not_taken_for_categories_in_silence(read):
+def test_mixed_units_are_not_taken_for_categories_in_silence(read):
     with pytest.warns(UserWarning, match="'marker' is read as categories"):
-        read(CLEAN.replace(",east", " kg,east").replace(",west", " kg,west"))
+        read(CLEAN.replace(",east", " kg,east").replace(",west", " g,west"))
+
+
+def test_ties_keep_their_order_in_the_table(read):
+    with pytest.warns(UserWarning, match="tie in their order"):
+        assert contents(read(CLEAN.replace("02-01", "01-30"))) == EXPECTED
+
+
+def test_reward_per_settles_what_blanks_and_odd_cells_leave_open(read):
+    blanks = with_rewards("", 2, "", -1, "")
+    for per, first in ("step", [0, 2, 0]), ("episode", [0, 0, 2]):
+        assert read(blanks, reward_per=per)[0].rewards.tolist() == first
+    assert read(with_rewards(0, 0, 1, "", ""), reward_per="step").returns.tolist() == [1, 0]
+    assert read(with_rewards(1, 1, 1, 5, 5.01), reward_per="step").returns.tolist() == [3, 10.01]
+    assert read(with_rewards(-1, -1, -1, -1, 9)).returns.tolist() == [-3, 8]
+    assert read(with_rewards(*[True] * 3, False, False)).returns.tolist() == [1, 0]
 
 
 def test_a_last_row_without_an_action_is_the_final_observation(read):
     ann, _ = read(CLEAN.replace("west,B", "west,"))
     assert contents([ann]) == [[[0.5, 1250.25, -2], [0, 1, 1], [0, 2], [0, 1.5]]]
-
-
-def flat(episodes):
-    def matrix(tree):
-        return np.hstack([np.reshape(v, (len(v), -1)) for _, v in trees.leaves(tree)]).tolist()
-
-    return [(matrix(e.observations), matrix(e.actions), e.rewards, e.truncated) for e in episodes]
-
-
-@pytest.mark.parametrize("name", ["log.csv", "log.parquet", "log.npz", "log.hdf5", "log-v0"])
-@pytest.mark.parametrize("seed", range(4))
-def test_what_is_saved_is_loaded(name, seed, tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    monkeypatch.chdir(tmp_path)
-    rng = np.random.default_rng(seed)
-    episodes = rg.collect(Anything(random_space(rng), random_space(rng), 1, 5, 0.5), 6)
-    datasets.save(episodes, name)
-    for ours, theirs in zip(flat(datasets.load(name)), flat(episodes), strict=True):
-        for loaded, saved in zip(ours, theirs, strict=True):
-            np.testing.assert_allclose(np.sort(np.ravel(loaded)), np.sort(np.ravel(saved)), 1e-6)
-
-
-def test_arrays_are_cut_at_both_kinds_of_end(tmp_path):
-    arrays = {
-        "observations": np.arange(6.0)[:, None],
-        "actions": np.array([[0], [1], [2], [0], [1], [0]]),
-        "rewards": np.arange(6.0)[:, None],
-        "terminals": np.array([0, 1, 0, 0, 0, 0.0]),
-        "timeouts": np.arange(6) == 4,
-    }
-    with h5py.File(tmp_path / "log.h5", "w") as file:
-        file.update({**arrays, "infos/goal": np.zeros(2)})
-    for source in (arrays, tmp_path / "log.h5"):
-        with pytest.warns(UserWarning, match="last 1 steps"):
-            episodes = datasets.load(source)
-        assert contents(episodes)[1] == [[[2], [3], [4], [4]], [2, 0, 1], [2, 3, 4]]
-        assert [episode.truncated for episode in episodes] == [False, True]
-        assert episodes.action_space == gym.spaces.Discrete(3)
-    for change, message in [
-        ({"rewards": np.zeros((6, 2))}, r"shape \(N,\) or \(N, 1\)"),
-        ({"actions": np.zeros(5)}, "actions must have numbers for each of the 6"),
-        ({"terminals": np.zeros(6), "timeouts": np.zeros(6)}, "no episode ends"),
-        ({"rewards": [0, 0, np.nan, 0, 0, 0], "timeouts": [0] * 5 + [1]}, "begins at index 2"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            datasets.load(arrays | change)
-
-
-def test_a_replay_buffer_gives_its_whole_episodes_after_wrapping_around():
-    envs = make_vec_env(Counting, 2, seed=0)
-    steps = Counting.steps
-    agent = DQN("MlpPolicy", envs, buffer_size=7 * steps, learning_starts=10**6, train_freq=1)
-    episodes = datasets.load(agent.learn(2 * (5 * steps + 1)).replay_buffer)
-    returns = np.array(envs.env_method("get_episode_rewards"))[:, 2:].T.ravel()
-    np.testing.assert_allclose(episodes.returns, returns, rtol=1e-6)
-
-
-def test_a_replay_buffers_actions_are_in_the_envs_units():
-    taken = []
-    env = gym.make("Pendulum-v1", max_episode_steps=5)
-    env = gym.wrappers.TransformAction(env, lambda a: taken.append(a) or a, None)
-    (episode,) = datasets.load(SAC("MlpPolicy", env, buffer_size=99).learn(7).replay_buffer)
-    np.testing.assert_allclose(episode.actions, taken[:5], atol=1e-6)
-    assert episode.truncated
 
 
 def visits(count, seed=0):
@@ -254,18 +214,17 @@ def test_no_episode_is_relabelled_by_a_model_that_has_seen_it(episodes, tmp_path
         for old, new in zip(episodes, relabelled, strict=True)
     ]
     assert is_direct == [False] * 32 + [True] * 16
-    with pytest.raises(ValueError, match="too few to relabel out of fold"):
-        model.relabel(episodes[:3])
+    with pytest.warns(UserWarning, match="may overfit"):
+        (alone,) = model.relabel(episodes[:1])
+    np.testing.assert_array_equal(alone.rewards, model.redistribute(episodes[0]))
 
 
-def test_episodes_add_up_and_models_move_only_where_categories_agree(read):
+def test_episodes_add_up_only_where_categories_agree(read):
     frame, _ = visits(24)
     ours, other = (datasets.load(f, **COLUMNS) for f in (frame, frame.replace("B", "C")))
     assert (ours + ours[:2]).returns.tolist() == [*ours.returns, *ours.returns[:2]]
     with pytest.raises(ValueError, match="same action_space"):
         ours + other
-    with pytest.raises(ValueError, match=r"needs action to be \('a', 'b'\)"):
-        rg.SparseModel().fit(ours).relabel(other)
 
 
 def test_the_command_returns_the_users_table_with_the_credit(tmp_path, capsys):

@@ -1,5 +1,7 @@
 """What an on-policy agent's rollout buffer holds, against loops over its rows."""
 
+from itertools import pairwise
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -19,9 +21,9 @@ class Offset(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(0, LENGTH, (1,)), gym.spaces.Discrete(2)
 
-    def __init__(self, gain=1.0, noise=0.1, on_time=False, cost=0.0, truncates=False):
+    def __init__(self, gain=1.0, noise=0.1, on_time=False, cost=0.0, truncates=False, varies=False):
         self.gain, self.noise, self.on_time = gain, noise, on_time
-        self.cost, self.truncates = cost, truncates
+        self.cost, self.truncates, self.varies = cost, truncates, varies
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -30,7 +32,7 @@ class Offset(gym.Env):
 
     def step(self, action):
         self.time, self.total = self.time + 1, self.total + self.gain * action
-        ended = self.time == LENGTH
+        ended = self.time == LENGTH or (self.varies and self.time > 5 and bool(action))
         late = ended * (self.total + self.np_random.normal(0, self.noise))
         reward = float(action) if self.on_time else late - self.cost
         flags = ended and not self.truncates, ended and self.truncates
@@ -131,6 +133,19 @@ def test_the_mean_return_is_taken_off_the_first_step(normalize):
     assert baselines[0] == pytest.approx(105, abs=1)
     # With the constant, VecNormalize would divide by over 3.
     assert 0.7 < scale < 1.5
+
+
+@pytest.mark.parametrize(("cost", "rate"), [(0.01, 0.1), (0, 0)])
+def test_beside_rewards_on_time_an_advance_is_discounted_if_the_agent_times_the_end(cost, rate):
+    buffer, given, model = trained(cost=cost, varies=True)
+    assert model.say == 1
+    starts, checked = buffer.episode_starts[:, 0] > 0, 0
+    for first, stop in pairwise(np.flatnonzero(starts)):
+        advance = np.cumsum(given[first : stop - 1, 0] + cost)
+        expected = given[first + 1 : stop, 0] - rate * np.append(advance[1:], 0)
+        np.testing.assert_allclose(buffer.rewards[first + 1 : stop, 0], expected, atol=1e-3)
+        checked += advance.min() > 90
+    assert checked > 2
 
 
 @pytest.mark.parametrize("case", [{"on_time": True}, {"attach": False}])

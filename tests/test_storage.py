@@ -123,12 +123,12 @@ def test_a_learner_file_for_another_env_changes_nothing():
 
 def test_newer_foreign_and_pickled_files_are_refused(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 6)
+        patch.setattr(archive, "FORMAT_VERSION", archive.FORMAT_VERSION + 1)
         model.save(tmp_path / "newer")
     np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))
     np.savez(tmp_path / "foreign.npz", numbers=np.ones(3))
     for path, message in (
-        (tmp_path / "newer", "version 6 is newer"),
+        (tmp_path / "newer", "is newer than this release"),
         (tmp_path / "pickled.npz", "allow_pickle"),
         (tmp_path / "foreign.npz", "not a model file"),
         (FORMAT_1 / "counts.beliefs", "a beliefs file, not a model file"),

@@ -17,7 +17,7 @@ import rudder_gym as rg
 from rudder_gym import datasets
 from rudder_gym._util.files import replacing
 from rudder_gym.cli import main
-from rudder_gym.envs.old_gym import Enum
+from rudder_gym.data.categories import Enum
 from tests.recordings import OBFUSCATED, PLAIN, write_crafter, write_minerl
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs links, modes and signals")

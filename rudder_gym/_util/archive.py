@@ -12,7 +12,7 @@ import numpy as np
 
 from rudder_gym._util.files import FilePath, replacing
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MAX_UNPACKED_BYTES = 4 * 2**30
 """A file that unpacks to more is refused, as it may be a zip bomb."""
 Built = TypeVar("Built")
@@ -98,11 +98,14 @@ def read_file(
 
 
 def read_arrays(
-    path: FilePath | io.BytesIO, limit: int = MAX_UNPACKED_BYTES, prefixes: tuple[str, ...] = ("",)
-) -> dict[str, np.ndarray]:
+    path: FilePath | io.BytesIO,
+    limit: int = MAX_UNPACKED_BYTES,
+    prefixes: tuple[str, ...] = ("",),
+    skips_pickles: bool = False,
+) -> dict[str, Any]:
     """Read the arrays of an .npz file whose names start with one of `prefixes`.
 
-    Pickles are refused, and so is a file that unpacks to more than `limit` bytes.
+    Pickles are refused, or given as None. A file that unpacks to over `limit` bytes is refused.
     """
     with path if isinstance(path, io.BytesIO) else Path(path).expanduser().open("rb") as file:
         try:
@@ -110,7 +113,7 @@ def read_arrays(
                 size = sum(member.file_size for member in archive.infolist())
                 if size <= limit:
                     return {
-                        name.removesuffix(".npy"): _read_member(archive, name)
+                        name.removesuffix(".npy"): _read_member(archive, name, skips_pickles)
                         for name in archive.namelist()
                         if name.startswith(prefixes)
                     }
@@ -119,9 +122,14 @@ def read_arrays(
     raise ValueError(f"{path} unpacks to {size:,} bytes, past the limit of {limit:,}")
 
 
-def _read_member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+def _read_member(archive: zipfile.ZipFile, name: str, skips_pickles: bool) -> np.ndarray | None:
     with archive.open(name) as member:
-        array = np.lib.format.read_array(member, allow_pickle=False)
+        try:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+        except ValueError as error:
+            if skips_pickles and "allow_pickle" in str(error):
+                return None
+            raise
         if member.read(1):  # the checksum is tested only once the end is reached
             raise ValueError(f"{name} is longer than its header says")
         return array

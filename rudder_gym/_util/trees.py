@@ -194,6 +194,18 @@ def from_leaves(space: spaces.Space, values: Mapping[Path, Any], path: Path = ()
     return values[path]
 
 
+def from_paths(values: Mapping[Path, Any]) -> Tree:
+    """The tree with these leaves. Branches that are numbered from 0 make a tuple."""
+    if () in values:
+        return values[()]
+    groups: dict[str | int, dict[Path, Any]] = {}
+    for (key, *rest), value in values.items():
+        groups.setdefault(key, {})[tuple(rest)] = value
+    branches = {str(key): from_paths(group) for key, group in groups.items()}
+    positions = list(map(str, range(len(branches))))
+    return tuple(map(branches.get, positions)) if {*positions} == {*branches} != set() else branches
+
+
 def as_space(tree: Tree) -> spaces.Space:
     """Turn a tree whose leaves are spaces into a space, keeping the order of its keys."""
     if isinstance(tree, dict):

@@ -15,10 +15,11 @@ from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, pai
 from rudder_gym.auto.weighting import Weighting
 from rudder_gym.core.bound import Bound
 from rudder_gym.core.capabilities import HasSources, Region, Source, regions_of
-from rudder_gym.core.estimator import Estimator, model_from_state, require_estimator
+from rudder_gym.core.estimator import Estimator, fit_of, model_from_state, require_estimator
 from rudder_gym.core.fitted import Fitted
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.core.trackers import TrackerPool
+from rudder_gym.core.validation import held_out_sentence
 from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.data.steps import Rows, Steps
 from rudder_gym.encoding.features import FeatureFunction
@@ -75,6 +76,10 @@ class Blend(Fitted):
     def ends_late(self) -> bool:
         """Whether the last step pays for what earlier steps did, beside any rewards on time."""
         return self.is_all_late() or (self.timing.kind == ON_TIME and self.is_compared())
+
+    def is_paid_for_ending(self) -> bool:
+        """Whether, beside rewards on time, a late one waits for an end that the agent times."""
+        return self.timing.kind == ON_TIME and not self.timing.horizon
 
     def is_compared(self) -> bool:
         """Whether it has members that were cross-validated on a late reward, and do not imitate."""
@@ -133,10 +138,15 @@ class Blend(Fitted):
         lines = [_KINDS[self.timing.kind]]
         if self.timing.lags:
             lines += self.timing.lags.describe()
+        if self.members and self.weighting.error is not None:
+            lines.append(held_out_sentence(self.weighting.error))
         for name, member in self.members.items():
-            lines.append(
-                f"{self.weighting.weights[name]:.0%} of the late credit: {member.describe()}"
-            )
+            fit = fit_of(member)  # a member's own say does not count
+            found = [type(member).__name__, *fit.describe()] if fit else [member.describe()]
+            lines += [
+                f"{self.weighting.weights[name]:.0%} of the late credit: {found[0]}",
+                *found[1:],
+            ]
         if self.foresight:
             lines.append("A value function adds each step's change in the credit still to come.")
         return lines

@@ -96,10 +96,18 @@ class AutoModel(Estimator):
         """Each candidate's out-of-fold squared error. Predicting the mean has 1."""
         return dict(self._blend.weighting.errors) if self._blend else {}
 
+    @property
+    def explained(self) -> float | None:
+        """R² for the late reward of held-out episodes, or None if nothing was cross-validated."""
+        error = self._blend.weighting.error if self._blend else None
+        return None if error is None else 1 - error
+
     def describe(self) -> str:
         if not self._blend or self.choice != "none":
             return super().describe()
         reason = "No model predicts unseen returns" if self.errors else "No reward is late"
+        if (explained := self.explained or 0) >= 0.005:
+            reason = f"A model explains {explained:.0%} on unseen episodes, which could be chance"
         return f"{self!r}\n{reason}, so nothing is moved."
 
     def sources(self, episode: Episode, step: int, count: int = 5) -> list[Source]:
@@ -108,7 +116,7 @@ class AutoModel(Estimator):
         Where each reward is the sum of a segment, a source's episode is the index of a segment.
         """
         step, count = checked_step(episode, step), whole_number("count", count, 1)
-        return self._blend.sources(episode, step, count) if self._blend else []
+        return self._blend.sources(self._matched_one(episode), step, count) if self._blend else []
 
     def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
         own = super().traits(observation_space, action_space)  # timing reads every entry
@@ -131,6 +139,13 @@ class AutoModel(Estimator):
             width,
             imitates=any(part.imitates for part in parts),
         )
+
+    def relabel(self, episodes: Episodes) -> Episodes:
+        if self.episodes_fitted or not isinstance(episodes, Episodes) or len(episodes) < 2:
+            return super().relabel(episodes)
+        return ReturnModel.relabel(
+            fitted_copy(self, episodes), episodes
+        )  # one choice for all folds
 
     def imitate(self, episodes: Episodes) -> AutoModel:
         """Like `fit`, but take the candidate that imitates, without cross-validation."""
@@ -204,19 +219,44 @@ class AutoModel(Estimator):
                 return Blend(timing, weighting, {name: member}, Bound.of(episodes))
         return PASS_THROUGH
 
+    def _refitted(self, episodes: Episodes) -> ReturnModel:
+        """A fold keeps this fit's choice and say, so that all folds pay on one scale."""
+        if not (blend := self._blend) or not (blend.weighting.errors or not blend.has_credit):
+            return super()._refitted(episodes)
+        if not self.say:
+            return self
+        from rudder_gym._util.torch_state import isolated_torch
+
+        with isolated_torch(self.seed):
+            episodes = self._compressed(episodes)
+            timing, late = self._find_timing(episodes)
+            if timing.kind != blend.timing.kind or not late:
+                timing, late = blend.timing, blend.late_parts(episodes)
+            changed = copy.copy(self)
+            changed._fitted = self._blended(episodes, timing, late, blend.weighting)
+        return changed
+
     def _comparison(self, episodes: Episodes) -> Blend:
         timing, late = self._find_timing(episodes)
-        weighting, members = Weighting({}, {}, convincing=False), {}
+        weighting = Weighting({}, {}, convincing=False)
         if late and not all_equal(late.returns):
             if candidates := comparable(self._candidates(late), late):
                 fitter = ForesightFitter(self._fit_encoders, self.seed)
                 weighting = weight_candidates(candidates, late, None if timing.lags else fitter)
             if timing.lags and not weighting.convincing:  # it would share the say that lags earn
                 weighting = weighting._replace(weights={})
-            for name in weighting.weights:
-                training = candidates[name].training_set(late)
-                members[name] = fitted_copy(candidates[name].model, training)
-        blend = Blend(timing, weighting, members, Bound.of(late or episodes))
+        return self._blended(episodes, timing, late or episodes, weighting)
+
+    def _blended(
+        self, episodes: Episodes, timing: Timing, late: Episodes, weighting: Weighting
+    ) -> Blend:
+        """The candidates that have weight, fitted on the `late` reward of `episodes`."""
+        members = {}
+        for name in weighting.weights:
+            every = self._candidates(late)
+            candidate = comparable(every, late).get(name, every[name])
+            members[name] = fitted_copy(candidate.model, candidate.training_set(late))
+        blend = Blend(timing, weighting, members, Bound.of(late))
         # Exact credit is left as it is, since it is the step reward that was withheld.
         is_exact = weighting.exact or all(weighting.errors[name] < EXACT_ERROR for name in members)
         if weighting.convincing and not (is_exact or timing.lags):

@@ -43,6 +43,7 @@ class Weighting(NamedTuple):
 
     It is `convincing` if the weighted credit beats a guess significantly, and then deserves this
     `share`. It is `exact` if its error is only rounding, with credit that is spread over the steps.
+    Its own `error` is None if it was not measured.
     """
 
     weights: dict[str, float]
@@ -50,6 +51,7 @@ class Weighting(NamedTuple):
     convincing: bool
     exact: bool = False
     share: float = 1.0
+    error: float | None = None
 
     @property
     def fits_only_in_hindsight(self) -> bool:
@@ -94,7 +96,8 @@ def weight_candidates(
         weights, is_convincing = weights if is_convincing and not is_thin else simplest, False
     is_exact = bool(weights) and is_step_reward(race.blended(weights))
     errors = {name: result.error for name, result in results.items()}
-    return Weighting(weights, errors, is_convincing, is_exact, best.share)
+    error = race.blended(weights).error if weights else 1.0
+    return Weighting(weights, errors, is_convincing, is_exact, best.share, error)
 
 
 class _Race:

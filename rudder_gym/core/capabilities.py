@@ -81,6 +81,9 @@ class HasTiming(Protocol):
     def ends_late(self) -> bool:
         """Whether the last step pays for what earlier steps did, beside any rewards on time."""
 
+    def is_paid_for_ending(self) -> bool:
+        """Whether, beside rewards on time, a late one waits for an end that the agent times."""
+
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
 
@@ -118,6 +121,9 @@ class _UnknownTiming:
         return False
 
     def ends_late(self) -> bool:
+        return False
+
+    def is_paid_for_ending(self) -> bool:
         return False
 
     def lag_gain(self, episode: Episode) -> float:

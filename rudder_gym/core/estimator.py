@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 import zlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import gymnasium as gym
@@ -25,10 +25,14 @@ from rudder_gym.core.registry import (
 )
 from rudder_gym.core.trackers import BatchedTracker
 from rudder_gym.data.episodes import Episode, Episodes, all_equal
+from rudder_gym.data.matching import matched, matched_episodes
+from rudder_gym.data.schema import Schema, schema_of
 from rudder_gym.encoding.encoded import EncodedEpisode, Encoders
 from rudder_gym.encoding.entries import select_entries
 from rudder_gym.encoding.features import Encoder, FeatureFunction, count_features
 
+_HASHED_VALUES = 512
+"""A fingerprint reads at most this many values of an observation entry, evenly spaced."""
 _Model = TypeVar("_Model", bound="Estimator")
 
 
@@ -46,6 +50,7 @@ class Estimator(ReturnModel):
 
     Attributes:
         return_range: The lowest and highest return the model learned from, or None.
+        schema: How its table was read, if it was fitted on one. Later tables are matched to it.
         screens_features: Whether long vectors are cut to the numbers that best predict returns.
     """
 
@@ -75,8 +80,9 @@ class Estimator(ReturnModel):
         self.say = 0.0
         self.episodes_fitted = 0
         self.return_range: tuple[float, float] | None = None
+        self.schema: Schema | None = None
         self._fitted: Fitted = PASS_THROUGH
-        self._fingerprints = np.zeros(0, np.uint32)
+        self._fingerprints = np.zeros(0, np.uint64)
 
     def __repr__(self) -> str:
         return (
@@ -123,7 +129,12 @@ class Estimator(ReturnModel):
 
     def predict(self, episode: Episode) -> np.ndarray:
         """The credit given up to and including each step, shape (T,), in reward units."""
-        return self._fitted.predict(episode)
+        episode = self._matched_one(episode)
+        return _without_new_actions(self._fitted.predict(episode), episode)
+
+    def redistribute(self, episode: Episode) -> np.ndarray:
+        """The rewards a frozen wrapper would pay, shape (T,). They sum to the episode's return."""
+        return super().redistribute(self._matched_one(episode))
 
     def describe(self) -> str:
         """What the model found, in the names of the observation's and the action's entries."""
@@ -174,6 +185,7 @@ class Estimator(ReturnModel):
         if self.episodes_fitted:
             seen = {"episodes": self.episodes_fitted, "return_range": self.return_range}
             state["fingerprints"] = self._fingerprints
+            state["schema"] = self.schema and self.schema.to_state()
             state["fit"] = seen | self._fitted.to_state()
         return state
 
@@ -198,6 +210,7 @@ class Estimator(ReturnModel):
             model.episodes_fitted = state["fit"]["episodes"]
             model.return_range = tuple(state["fit"]["return_range"])
             model._fingerprints = state["fingerprints"]
+            model.schema = state["schema"] and Schema.from_state(state["schema"])
             model._fitted = model._load_fit(state["fit"])
         return model
 
@@ -207,14 +220,23 @@ class Estimator(ReturnModel):
 
     def _set_fit(self, fitted: Fitted, episodes: Episodes) -> None:
         self._fitted, self.say, returns = fitted, fitted.initial_say, episodes.returns
-        self._fingerprints = _fingerprints(episodes)
+        self._fingerprints, self.schema = _fingerprints(episodes), None
         self.episodes_fitted, self.return_range = 0, None
         if fitted is not PASS_THROUGH:
-            self.episodes_fitted = len(returns)
+            self.episodes_fitted, self.schema = len(returns), schema_of(episodes[0])
             self.return_range = float(returns.min()), float(returns.max())
 
     def _needs_refit(self, episodes: Episodes) -> np.ndarray:
-        return np.isin(_fingerprints(episodes), self._fingerprints) | (not self.episodes_fitted)
+        if not self.episodes_fitted:
+            return np.ones(len(episodes), bool)
+        known = self._fingerprints  # older files have only their lower halves
+        return np.isin(_fingerprints(episodes).astype(known.dtype), known)
+
+    def _matched(self, episodes: Episodes) -> Episodes:
+        return matched_episodes(episodes, self.schema) if self.schema else episodes
+
+    def _matched_one(self, episode: Episode) -> Episode:
+        return matched([episode], self.schema)[0] if self.schema else episode
 
     def _settings(self) -> dict[str, Any]:
         """The constructor arguments that a file stores: all but `features` and `device`."""
@@ -251,7 +273,8 @@ def fit_of(model: ReturnModel) -> Fitted | None:
 def predict_all(model: ReturnModel, episodes: Sequence[Episode]) -> list[np.ndarray]:
     """`model.predict` for each of `episodes`, batched unless a subclass overrides that method."""
     if isinstance(model, Estimator) and type(model).predict is Estimator.predict:
-        return model._fitted.predict_all(episodes)
+        read = matched(episodes, model.schema) if model.schema else episodes
+        return list(map(_without_new_actions, model._fitted.predict_all(read), read))
     return list(map(model.predict, episodes))
 
 
@@ -276,11 +299,24 @@ def require_estimator(model: Any) -> Estimator:
     return model
 
 
+def _without_new_actions(predictions: np.ndarray, episode: Episode) -> np.ndarray:
+    """`predictions` in which a step whose action the model never saw has only its own reward."""
+    if (is_new := episode.extras.get("is_new")) is None:
+        return predictions
+    return np.cumsum(np.where(is_new, episode.rewards, np.diff(predictions, prepend=0.0)))
+
+
 def _fingerprints(episodes: Episodes) -> np.ndarray:
-    """(N,) a checksum of each episode's actions and rewards. A false match only costs a refit."""
+    """(N,) checksums: 32 bits of each episode's observations, and 32 of its actions and rewards."""
 
-    def checksum(episode: Episode) -> int:
-        leaves = (values for _, values in trees.leaves((episode.actions, episode.rewards)))
-        return zlib.crc32(np.concatenate([np.ravel(v) for v in leaves], dtype=np.float32).tobytes())
+    def checksum(arrays: Iterable[np.ndarray]) -> int:
+        return zlib.crc32(np.concatenate([[], *arrays], dtype=np.float32).tobytes())
 
-    return np.array(list(map(checksum, episodes)), np.uint32)
+    def fingerprint(episode: Episode) -> int:
+        seen = (v for _, v in trees.leaves(episode.observations) if v.dtype.kind in "biuf")
+        paid = (np.ravel(v) for _, v in trees.leaves((episode.actions, episode.rewards)))
+        return checksum(v.flat[:: 1 + v.size // _HASHED_VALUES] for v in seen) << 32 | checksum(
+            paid
+        )
+
+    return np.array(list(map(fingerprint, episodes)), np.uint64)

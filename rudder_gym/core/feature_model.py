@@ -61,7 +61,7 @@ class FeatureModel(Estimator):
         return replace(fit, summary=self._summary(fit, encoded))
 
     def _summary(self, fit: PredictorFit, episodes: list[EncodedEpisode]) -> Iterable[str]:
-        """Lines for `describe`, if the predictor has none of its own."""
+        """Lines for `describe`, in place of the predictor's own."""
         return ()
 
     def _load_fit(self, state: dict[str, Any]) -> Fitted:

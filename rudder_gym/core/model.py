@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -117,27 +118,19 @@ class ReturnModel(ABC):
 
         A model overfits its training episodes, so those are split into 4 folds, and each is
         relabelled by a copy that is fitted on the other three. An unfitted model does that with
-        all of them. The model itself is not changed.
+        all of them. Fewer than half of its training episodes are relabelled directly, with a
+        warning. The model itself is not changed.
         """
         if not isinstance(episodes, Episodes):
             raise TypeError(f"relabel needs Episodes, got a {type(episodes).__name__}")
-        self.check_spaces(episodes.observation_space, episodes.action_space)
-        needs_refit = self._needs_refit(episodes)
-        scorers = {id(episode): self for episode in episodes}
-        if needs_refit.any():
-            seen = episodes.subset(needs_refit)
-            if len(seen) < max(2, (self.episodes_fitted or 0) / 2):
-                raise ValueError(
-                    f"{len(seen)} of these episodes are too few to relabel out of fold. Pass all "
-                    "that the model was fitted on, or call redistribute, which overfits those"
-                )
-            for training, held_out in folds(seen, every=True):
-                fitted = fitted_copy(self, training, quiet=False)
-                scorers.update({id(episode): fitted for episode in held_out})
-        return episodes.replaced(
-            episode.with_rewards(scorers[id(episode)].redistribute(episode))
-            for episode in progress(episodes, "relabelling")
-        )
+        scored = zip(episodes, *out_of_fold(self, episodes), strict=True)
+        result = []
+        for given, episode, model in progress(list(scored), "relabelling"):
+            rewards = model.redistribute(episode) if len(episode) > 1 else episode.rewards
+            result.append(given.with_rewards(rewards))
+            if (rewards != episode.rewards).any():
+                result[-1].extras = given.extras | {"relabelled": True}
+        return episodes.replaced(result)
 
     def describe(self) -> str:
         """What the model found, for people to read."""
@@ -157,6 +150,33 @@ class ReturnModel(ABC):
     def _needs_refit(self, episodes: Episodes) -> np.ndarray:
         """(N,) which of `episodes` must be relabelled out of fold. By default all of them."""
         return np.ones(len(episodes), bool)
+
+    def _matched(self, episodes: Episodes) -> Episodes:
+        """`episodes` as the model reads them."""
+        return episodes
+
+    def _refitted(self, episodes: Episodes) -> ReturnModel:
+        """A copy that is fitted on the training part of a fold."""
+        return fitted_copy(self, episodes, quiet=False)
+
+
+def out_of_fold(model: ReturnModel, episodes: Episodes) -> tuple[Episodes, list[ReturnModel]]:
+    """`episodes` as `model` reads them, and for each a version of it that has not seen that one."""
+    episodes = model._matched(episodes)
+    model.check_spaces(episodes.observation_space, episodes.action_space)
+    needs_refit, scorers = model._needs_refit(episodes), {}
+    if (count := int(needs_refit.sum())) >= max(2, (model.episodes_fitted or 0) / 2):
+        for training, held_out in folds(episodes.subset(needs_refit), every=True):
+            scorers.update(dict.fromkeys(map(id, held_out), model._refitted(training)))
+    elif count and model.episodes_fitted == 0:
+        raise ValueError("a model cannot learn from one episode; fit it on many first")
+    elif count:
+        warnings.warn(
+            "the model was fitted on some of these episodes, and may overfit them. For credit out "
+            "of fold, pass all that it was fitted on",
+            stacklevel=3,
+        )
+    return episodes, [scorers.get(id(episode), model) for episode in episodes]
 
 
 def fitted_copy(model: ReturnModel, episodes: Episodes, quiet: bool = True) -> ReturnModel:

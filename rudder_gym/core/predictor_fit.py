@@ -29,7 +29,7 @@ class PredictorFit(Fitted):
     Attributes:
         bound: Clips the predictions.
         dynamics: Estimates the next observation for a tracker that is not given it.
-        summary: Lines for `describe` if the predictor has none. They may be computed lazily.
+        summary: Lines for `describe`, in place of the predictor's. They may be computed lazily.
     """
 
     encoders: Encoders
@@ -65,7 +65,7 @@ class PredictorFit(Fitted):
         return [self.bound(curve, np.arange(1, len(curve) + 1)) for curve in curves]
 
     def describe(self) -> list[str]:
-        return self.predictor.describe(self.encoders) or list(self.summary)
+        return list(self.summary) or self.predictor.describe(self.encoders)
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
         self.encoders.observation.check(observation_space)

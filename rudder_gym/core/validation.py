@@ -68,3 +68,8 @@ def cross_validate(model: ReturnModel, episodes: Episodes) -> OutOfFold:
     for fold in folds(episodes):
         result.add_fold(model, fold)
     return result
+
+
+def held_out_sentence(error: float) -> str:
+    """An `OutOfFold.error` in words."""
+    return f"On unseen episodes it explains {max(1 - error, 0):.0%} of the late reward's variance."

@@ -92,6 +92,16 @@ class Episode:
         chosen = _stacked(actions, "actions", len(rewards), "T", action_space)
         return cls(seen, chosen, rewards, truncated=truncated, allow_nan=True)
 
+    @classmethod
+    def unchecked(
+        cls, observations: Tree, actions: Tree, rewards: np.ndarray, truncated: bool, extras: dict
+    ) -> Episode:
+        """An episode of stacked arrays that a reader has checked for a whole file at once."""
+        episode = cls.__new__(cls)
+        episode.observations, episode.actions, episode.rewards = observations, actions, rewards
+        episode.truncated, episode.extras, episode.frames = truncated, extras, {}
+        return episode
+
     def __len__(self) -> int:
         return len(self.rewards)
 

@@ -18,6 +18,11 @@ _MAX_OVERRUN = 2
 _MIN_EPISODES = 4
 """`latest` takes this many episodes however long they are."""
 
+_LOG_STEPS = 50_000
+_MIN_LOG_EPISODES = 256
+_MAX_LOG_EPISODES = 4096
+"""A log is fitted on about 50,000 steps, but on 256 to 4,096 episodes."""
+
 Fold = tuple[Episodes, Episodes]
 
 
@@ -55,6 +60,12 @@ def folds(
         )
         if is_enough and not every:
             return
+
+
+def sample_of_log(episodes: Episodes, seed: int) -> Episodes:
+    """The episodes of a log that every command fits on."""
+    steps = min(_LOG_STEPS, _MAX_LOG_EPISODES * sum(map(len, episodes)) // len(episodes))
+    return sample_for_fit(episodes, steps, _MIN_LOG_EPISODES, seed)
 
 
 def sample_for_fit(episodes: Episodes, steps: int, min_episodes: int, seed: int) -> Episodes:

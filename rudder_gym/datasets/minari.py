@@ -12,19 +12,27 @@ import numpy as np
 from rudder_gym._util.extras import require
 from rudder_gym._util.progress import progress
 from rudder_gym.data.episodes import Episode, Episodes
+from rudder_gym.datasets.arrays import trained_rewards
+
+_OWN_METADATA = (
+    *("dataset_id", "observation_space", "action_space", "data_format", "jpeg_encoding"),
+    *("minari_version", "total_episodes", "total_steps", "dataset_size"),
+)
+"""What Minari writes anew for each dataset. The rest, such as `env_spec`, is passed on."""
 
 
 def load_minari(dataset: Any) -> Episodes:
     """Read a `MinariDataset`, the id of a local one, or its folder. Nothing is downloaded."""
     if isinstance(dataset, str | Path):
         dataset = _open(dataset)
-    episodes = []
+    episodes, about = [], dataset.storage.metadata
+    about = {key: value for key, value in about.items() if key not in _OWN_METADATA}
     for index in progress(range(len(dataset)), "reading episodes"):
         try:
             data = dataset[index]
             truncated = bool(data.truncations[-1] and not data.terminations[-1])
             arrays = data.observations, data.actions, data.rewards
-            episodes.append(Episode(*arrays, truncated=truncated, extras={"name": str(data.id)}))
+            episode = Episode(*arrays, truncated=truncated, extras={"name": str(data.id)})
         except (ValueError, OSError, LookupError, RuntimeError, AssertionError) as error:
             raise ValueError(f"episode {index} of {dataset.id} is damaged: {error}") from None
         (metadata,) = dataset.storage.get_episode_metadata([data.id])
@@ -34,6 +42,10 @@ def load_minari(dataset: Any) -> Episodes:
                 f"{len(data.rewards):,}, as Minari 0.5 does with long Arrow and Parquet episodes. "
                 "Upgrade Minari, or record the dataset with data_format='hdf5'"
             )
+        kept = {name: getattr(data, name) for name in ("terminations", "truncations", "infos")}
+        kept |= {name: metadata.get(name) for name in ("seed", "options")}
+        episode.extras["minari"] = about, kept
+        episodes.append(episode)
     return Episodes(episodes, dataset.observation_space, dataset.action_space)
 
 
@@ -41,7 +53,7 @@ def new_minari_folder(name: str) -> Path:
     """Where a new local dataset with the id `name` goes. An id that is taken is refused."""
     if not re.fullmatch(r"\w[-\w]*(/[-\w]+)*-v\d+", name):
         raise ValueError(
-            f"{name!r} is neither a .csv, .tsv, .parquet, .npz or .hdf5 file, nor a Minari id such "
+            f"{name!r} is neither a table, an .npz or .hdf5 file, nor a Minari id such "
             "as 'relabelled-v0'"
         )
     folder = require("minari", extra="minari").storage.get_dataset_path(name)
@@ -51,27 +63,33 @@ def new_minari_folder(name: str) -> Path:
 
 
 def save_minari(episodes: Episodes, name: str) -> None:
-    """Write a new local Minari dataset with the id `name`."""
+    """Write a new local Minari dataset with the id `name`, and all that its source had, if any."""
     folder, minari = new_minari_folder(name), require("minari", extra="minari")
-    buffers = []
+    buffers, abouts = [], []
     for episode in episodes:
         is_last = np.arange(len(episode)) == len(episode) - 1
-        steps = {name: getattr(episode, name) for name in ("observations", "actions", "rewards")}
         ends = {
             "terminations": is_last & (not episode.truncated),
             "truncations": is_last & episode.truncated,
         }
-        buffers.append(minari.data_collector.EpisodeBuffer(**steps, **ends, infos={}))
+        about, kept = episode.extras.get("minari", ({}, {}))
+        steps = {"observations": episode.observations, "actions": episode.actions, "infos": {}}
+        steps["rewards"] = trained_rewards(episode)
+        buffers.append(minari.data_collector.EpisodeBuffer(**steps | ends | kept))
+        abouts.append(about)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it asks for an author, an env and the like
         try:
-            minari.create_dataset_from_buffers(
+            dataset = minari.create_dataset_from_buffers(
                 name,
                 buffers,
                 observation_space=episodes.observation_space,
                 action_space=episodes.action_space,
                 jpeg_encoding=False,
             )
+            # As text: given an `env`, Minari would run its entry point.
+            shared = {k: v for k, v in abouts[0].items() if all(v == a.get(k) for a in abouts)}
+            dataset.storage.update_metadata(shared)
         except BaseException:  # Minari writes in place, and half a dataset would keep the id
             shutil.rmtree(folder, ignore_errors=True)
             raise

@@ -10,10 +10,10 @@ from gymnasium import spaces
 from rudder_gym._util import trees
 from rudder_gym._util.archive import read_arrays
 from rudder_gym._util.files import FilePath
+from rudder_gym.data.categories import Enum
 from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.datasets import recordings
 from rudder_gym.envs.minerl_tasks import DIAMOND_REWARD, goal_of, reached
-from rudder_gym.envs.old_gym import Enum
 
 _FILES = ("rendered.npz", "metadata.json", "recording.mp4")
 _TOOLS = tuple(f"{m}_{tool}" for m in ("wooden", "stone", "iron") for tool in ("axe", "pickaxe"))

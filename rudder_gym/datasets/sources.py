@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rudder_gym.data.episodes import Episodes
-from rudder_gym.datasets import arrays
+from rudder_gym.datasets.arrays import load_arrays, save_arrays
 from rudder_gym.datasets.crafter import load_crafter
-from rudder_gym.datasets.minari import load_minari, minari_files, minari_metadata, save_minari
-from rudder_gym.datasets.minerl import load_minerl, minerl_files
-from rudder_gym.datasets.recordings import is_hidden
+from rudder_gym.datasets.kinds import ARRAY_SUFFIXES, TABLE_SUFFIXES, kind_of, suffix_of
+from rudder_gym.datasets.minari import load_minari, save_minari
+from rudder_gym.datasets.minerl import load_minerl
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 OPTIONS_OF = {
     "table": {
-        *("episode", "action", "reward", "order", "observation"),
-        *("reward_per", "decimal", "encoding"),
+        *("episode", "action", "reward", "order", "observation", "exclude", "categorical"),
+        *("reward_per", "decimal", "encoding", "like"),
     },
     "MineRL": {"success", "env_id", "skip_damaged", "max_bytes"},
     "Crafter": {"success", "images", "skip_damaged", "max_bytes"},
     "Minari": set(),
     "array": set(),
-    "replay buffer": set(),
+    "replay buffer": {"time_limit", "scaled_actions"},
 }
 
 
@@ -38,56 +38,22 @@ class _ReaderDefault:
 _DEFAULT: Any = _ReaderDefault()
 
 
-def kind_of(source: Any) -> str:
-    """Which of `OPTIONS_OF` the `source` is."""
-    if isinstance(source, Mapping):
-        return "array"
-    if not isinstance(source, str | os.PathLike):
-        # By their attributes, so that no optional package is imported to find out.
-        marks = {"columns": "table", "timeouts": "replay buffer", "iterate_episodes": "Minari"}
-        if kind := next((kind for mark, kind in marks.items() if hasattr(source, mark)), None):
-            return kind
-        raise TypeError(
-            "expected a file, a folder, a DataFrame, a dict of arrays, a replay buffer or a "
-            f"Minari dataset; got a {type(source).__name__}"
-        )
-    path = Path(source).expanduser()
-    if not path.is_dir():
-        suffix = path.suffix.lower()
-        if suffix in (*TABLE_SUFFIXES, *arrays.SUFFIXES):
-            return "table" if suffix in TABLE_SUFFIXES else "array"
-        if path.is_file():
-            raise ValueError(f"{path} must end in one of {(*TABLE_SUFFIXES, *arrays.SUFFIXES)}")
-    if not path.is_dir() or minari_metadata(path):
-        return "Minari"
-    if any(path.glob("*/rendered.npz")) or any(path.glob("*/*/rendered.npz")):
-        return "MineRL"
-    if any(not is_hidden(each) for each in path.glob("*.npz")):
-        return "Crafter"
-    raise ValueError(f"no episodes: {path} holds no MineRL, Crafter or Minari recordings")
-
-
-def files_of(source: str) -> list[Path]:
-    """The files that hold the data of a path or a Minari id."""
-    kind, path = kind_of(source), Path(source).expanduser()
-    if kind == "Minari":
-        return minari_files(source)
-    if kind == "MineRL":
-        return minerl_files(path)
-    return list(path.glob("*.npz")) if kind == "Crafter" else [path]
-
-
 def load(
     source: Any,
     *,
-    episode: str = _DEFAULT,
+    episode: str | Sequence[str] = _DEFAULT,
     action: str | Sequence[str] = _DEFAULT,
     reward: str = _DEFAULT,
     order: str | None = _DEFAULT,
     observation: str | Sequence[str] | None = _DEFAULT,
+    exclude: str | Sequence[str] = _DEFAULT,
+    categorical: str | Sequence[str] = _DEFAULT,
     reward_per: str | None = _DEFAULT,
     decimal: str | None = _DEFAULT,
     encoding: str | None = _DEFAULT,
+    like: Any = _DEFAULT,
+    time_limit: float | None = _DEFAULT,
+    scaled_actions: bool | None = _DEFAULT,
     success: float | str | None = _DEFAULT,
     env_id: str | None = _DEFAULT,
     images: bool = _DEFAULT,
@@ -97,18 +63,27 @@ def load(
     """Read recorded play of any kind. No code from a file is run.
 
     Args:
-        source: A table with one row a step (a DataFrame, or a CSV or Parquet file); D4RL-style
-            arrays (a dict, or an .npz or HDF5 file); an SB3 replay buffer; a Minari dataset or its
-            id; or a folder of MineRL or Crafter recordings.
-        episode: Tables: the column that names a row's episode. By default "episode".
+        source: A table with one row a step (a DataFrame; a CSV, Parquet, .xlsx or .jsonl file; or a
+            folder of Parquet files); D4RL or robomimic arrays (a dict, or an .npz or HDF5 file); an
+            SB3 replay buffer; a Minari dataset or its id; or a folder of MineRL or Crafter
+            recordings.
+        episode: Tables: the column or columns that name a row's episode. By default "episode", and
+            without that, flags such as "done" end episodes.
         action: Tables: the action's column or columns. By default "action".
         reward: Tables: the reward's column. By default "reward".
         order: Tables: the column of numbers or dates that orders an episode. By default the rows
             are in order.
         observation: Tables: the observation's columns. By default all the others.
+        exclude: Tables: columns to leave out.
+        categorical: Tables: columns to read as categories, even where they hold numbers.
         reward_per: Tables: "step" or "episode". By default it is inferred from the rewards.
         decimal: Tables: "." or ",". By default it is inferred from the numbers.
         encoding: CSV files: by default UTF-8.
+        like: Tables: a model that was fitted on a table, whose options become the defaults.
+        time_limit: Replay buffers without time-out flags: the env's limit in steps, or `math.inf`.
+            By default it is inferred from the resets.
+        scaled_actions: Replay buffers: whether actions are stored from -1 to 1, as SB3's agents do.
+            By default it is inferred from their range.
         success: MineRL: the reward that counts as a success, as in `load_minerl`; by default
             "auto". Crafter: the achievement that does, as in `load_crafter`; by default None.
         env_id: MineRL: which environment to read, if the folder holds several.
@@ -120,37 +95,28 @@ def load(
     Raises:
         TypeError: If an option is passed that does not apply to this kind of data.
     """
-    arguments = {
-        "episode": episode,
-        "action": action,
-        "reward": reward,
-        "order": order,
-        "observation": observation,
-        "reward_per": reward_per,
-        "decimal": decimal,
-        "encoding": encoding,
-        "success": success,
-        "env_id": env_id,
-        "images": images,
-        "skip_damaged": skip_damaged,
-        "max_bytes": max_bytes,
-    }
-    options: dict[str, Any] = {k: value for k, value in arguments.items() if value is not _DEFAULT}
+    options = {k: value for k, value in locals().items() if value is not _DEFAULT and k != "source"}
     kind = kind_of(source)
     if unused := options.keys() - OPTIONS_OF[kind]:
         raise TypeError(f"{min(unused)} does not apply to {kind} data")
     if kind == "table":
         from rudder_gym.datasets.tables.log import read_log
 
-        return read_log(source, **options).episodes
+        if (model := options.pop("like", None)) is not None:
+            if not (schema := getattr(model, "schema", None)):
+                raise ValueError(f"like needs a model that was fitted on a table, got {model!r}")
+            options["like"] = schema
+        log = read_log(source, **options)
+        dropped = [each for each in log.roles["left out"] if not each.endswith("(excluded)")]
+        for note in [f"left out: {', '.join(dropped)}"] * bool(dropped) + log.notes:
+            warnings.warn(note, stacklevel=2)
+        return log.episodes
     if kind == "replay buffer":
         from rudder_gym.datasets.replay_buffer import load_replay_buffer
 
-        return load_replay_buffer(source)
+        return load_replay_buffer(source, **options)
     if kind == "array":
-        return arrays.load_arrays(
-            source if isinstance(source, Mapping) else Path(source).expanduser()
-        )
+        return load_arrays(source if isinstance(source, Mapping) else Path(source).expanduser())
     readers: dict[str, Any] = {
         "MineRL": load_minerl,
         "Crafter": load_crafter,
@@ -164,18 +130,16 @@ def save(episodes: Episodes, path: str | os.PathLike[str]) -> None:
 
     Args:
         episodes: What to write.
-        path: A .csv, .tsv or .parquet file for a table; an .npz, .h5 or .hdf5 file for D4RL-style
-            arrays; or the id of a new local Minari dataset, such as "relabelled-v0".
+        path: A .csv, .tsv, .csv.gz, .parquet, .xlsx or .jsonl file for a table; an .npz, .h5 or
+            .hdf5 file for arrays; or the id of a new local Minari dataset, such as "relabelled-v0".
     """
     if not isinstance(episodes, Episodes):
         raise TypeError(f"save needs Episodes and then a path, got a {type(episodes).__name__}")
-    suffix = Path(path).suffix.lower()
-    if suffix in TABLE_SUFFIXES:
-        from rudder_gym.datasets.tables.files import write_table
-        from rudder_gym.datasets.tables.log import as_table
+    if suffix_of(path) in TABLE_SUFFIXES:
+        from rudder_gym.datasets.tables.writing import as_table, write_table
 
         write_table(as_table(episodes), path)
-    elif suffix in arrays.SUFFIXES:
-        arrays.save_arrays(episodes, Path(path))
+    elif suffix_of(path) in ARRAY_SUFFIXES:
+        save_arrays(episodes, Path(path))
     else:
         save_minari(episodes, str(path))

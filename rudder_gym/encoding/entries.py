@@ -15,6 +15,7 @@ from gymnasium import spaces
 from rudder_gym._util import trees
 from rudder_gym._util.trees import Path
 from rudder_gym.data import pictures
+from rudder_gym.data.categories import UNKNOWN
 from rudder_gym.data.episodes import ARRAY_SPACES, category_range, require_finite
 
 MAX_FEATURES = 20_000
@@ -81,7 +82,7 @@ class Entry:
         is_bad = indices.view(np.uint64) >= sizes  # a negative index becomes a huge one
         if is_float:
             is_bad |= values % 1 != 0
-        if is_bad.any():
+        if is_bad.any() and (is_bad := is_bad & (values != UNKNOWN)).any():
             name, value = trees.path_name(root, self.path), values[is_bad.any(axis=1)][0]
             raise ValueError(f"{name} is {value.squeeze()}, outside the space")
         return indices + first_columns if len(sizes) > 1 else indices

@@ -1,7 +1,7 @@
 """Environments with the old Gym API, such as MineRL's and Crafter's, as Gymnasium environments."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -11,27 +11,8 @@ from gymnasium import spaces
 from rudder_gym._util import trees
 from rudder_gym._util.arguments import require_single_agent, scalar_reward
 from rudder_gym._util.trees import Tree
+from rudder_gym.data.categories import Enum
 from rudder_gym.data.collecting import ended_in_error, is_vector_env
-
-
-class Enum(spaces.Discrete):
-    """A Discrete space whose values stand for `names`."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        super().__init__(len(names))
-        self.names = tuple(map(str, names))
-
-    def index(self, value: Any) -> int:
-        """The number of a name. Numbers pass, and unknown names become "other" if there is one."""
-        value = np.asarray(value).item()
-        name = value.decode() if isinstance(value, bytes) else value
-        if name in self.names:
-            return self.names.index(name)
-        if isinstance(name, str) and "other" in self.names:
-            return self.names.index("other")
-        if name in range(len(self.names)):
-            return int(name)
-        raise ValueError(f"{name!r} is outside the space {self.names}")
 
 
 def from_gym(env: Any) -> gym.Env:

@@ -7,6 +7,7 @@ import numpy as np
 from rudder_gym._util.arguments import whole_number
 from rudder_gym.core.capabilities import regions_of
 from rudder_gym.core.model import ReturnModel
+from rudder_gym.core.rewards import settle
 from rudder_gym.data.episodes import Episode
 from rudder_gym.evaluation.reasons import action_of, changes, circumstances
 from rudder_gym.saved.loading import as_model
@@ -25,7 +26,8 @@ def step_credit(model: Any, episode: Episode) -> np.ndarray:
 
     The first step carries the mean return, and the last whatever the model left unexplained.
     """
-    credit = np.diff(as_model(model).predict(episode), prepend=0.0)
+    model = as_model(model)
+    credit = settle(model.predict(episode), episode.rewards, model.say, preserve_return=False)
     credit[[0, -1]] = 0
     return credit
 

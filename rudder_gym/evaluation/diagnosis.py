@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rudder_gym._util.arguments import as_seed
 from rudder_gym.auto.model import AutoModel
-from rudder_gym.auto.timing import ON_TIME
+from rudder_gym.auto.timing import AT_THE_END, ON_TIME
 from rudder_gym.core.capabilities import timing_of
 from rudder_gym.core.model import ReturnModel, fitted_copy
 from rudder_gym.core.rewards import step_credits
 from rudder_gym.data.collecting import CHECKED_EPISODES, collect, require_single_env
-from rudder_gym.data.episodes import Episode, Episodes, all_equal
+from rudder_gym.data.episodes import Episodes, all_equal
 from rudder_gym.data.players import require_statistics
-from rudder_gym.data.sampling import folds, sample_for_fit
+from rudder_gym.data.sampling import folds, sample_of_log
+from rudder_gym.data.schema import schema_of
+from rudder_gym.data.successes import are_all_successes
 from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.evaluation.influence import action_share
 from rudder_gym.evaluation.report import MIN_EPISODES, MIN_OFF_MEDIAN, Diagnosis
@@ -31,20 +32,10 @@ _WANTED_EPISODES = 64
 _MAX_STEPS = 200_000
 _MAX_EPISODES = 512
 """Stop sooner at 200,000 steps or at 512 episodes."""
-_STEPS_FOR_ONE_FOLD = 8_000
-"""With more steps, a single fold is held out, since a fit then takes seconds."""
 _TIMED_STEPS = 500
 """Time the tracker on at most this many steps."""
 _FITS_PER_STEP = 3
 """A learner refits when its buffer has grown by half, so a step is in about this many fits."""
-
-
-class _HeldOutResult(NamedTuple):
-    """Each held-out episode's relative gain in squared error on the baseline. The mean is R²."""
-
-    gains: np.ndarray
-    model: ReturnModel
-    seconds_per_step: float
 
 
 def diagnose(
@@ -60,7 +51,7 @@ def diagnose(
 
     Args:
         source: A single environment, which is played for about 25,000 steps or 64 episodes, or
-            recorded episodes, of which as many are taken.
+            recorded episodes, of which about 50,000 steps are taken.
         policy: What plays the environment, as in `collect`. By default random actions.
         keys: The observation entries that models use, as for every built-in model.
         features: A function from one observation to a vector, instead of `keys`.
@@ -79,8 +70,10 @@ def diagnose(
     off_median = int(
         np.count_nonzero(~np.isclose(episodes.returns, np.median(episodes.returns), 1e-9, 0))
     )
-    report = Diagnosis(len(episodes), sum(map(len, episodes)), off_median)
-    if len(episodes) < MIN_EPISODES or off_median < MIN_OFF_MEDIAN:
+    leaks = getattr(schema_of(episodes[0]), "leaks", ())
+    leaks = tuple(name for name in leaks if not keys or name in keys)
+    report = Diagnosis(len(episodes), sum(map(len, episodes)), off_median, leaks=leaks)
+    if len(episodes) < MIN_EPISODES or off_median < MIN_OFF_MEDIAN or report.steps == len(episodes):
         return report
     return _measured(report, model, episodes, np.random.default_rng(seed))
 
@@ -89,8 +82,10 @@ def _episodes_of(source: Any, policy: Any, seed: int, vec_normalize: Any) -> Epi
     if isinstance(source, Episodes):
         if policy is not None:
             raise ValueError("a policy plays an environment, but these episodes are recorded")
-        played = list(sample_for_fit(source, _WANTED_STEPS, _WANTED_EPISODES, seed))
-    elif hasattr(source, "reset"):
+        sample = sample_of_log(source, seed)
+        sample.curated &= not are_all_successes(sample)  # imitation has no held-out score
+        return sample
+    if hasattr(source, "reset"):
         require_single_env(source, "diagnose")
         played, steps = [], 0
         while steps < (_WANTED_STEPS if len(played) >= _WANTED_EPISODES else _MAX_STEPS):
@@ -117,31 +112,29 @@ def _measured(
     if timing.lags:
         share, delay = timing.lags.extent(episodes)
         report = replace(report, timing="lagged", late_share=share, delay=delay)
-        late, errors_of, shuffled = episodes, _lag_errors, _with_shuffled_steps(episodes, rng)
+        late, score, shuffled = episodes, _lag_score, _with_shuffled_steps(episodes, rng)
     elif late and not all_equal(late.returns):
         share = np.abs(late.returns).sum() / everything if timing.kind == ON_TIME else 1.0
         report = replace(report, late_share=min(float(share), 1.0))
-        errors_of, shuffled = _return_errors, _with_shuffled_returns(late, rng)
+        score, shuffled = _return_score, _with_shuffled_returns(late, rng)
     else:
         return report
 
-    test = _held_out(model, late, errors_of)
-    half, control = (
-        _held_out(model, late, errors_of, stride=2),
-        _held_out(model, shuffled, errors_of),
-    )
-    scoring = _scoring_time(test.model, episodes)
+    start = time.perf_counter()
+    fitted = fitted_copy(model, episodes)  # the fit that `fit` and `relabel` make too
+    seconds = (time.perf_counter() - start) / report.steps
     report = replace(
         report,
-        explained=float(test.gains.mean()),
-        explained_by_half=float(half.gains.mean()),
-        control=float(control.gains.mean()),
-        is_convincing=_is_significant(test.gains) and test.gains.mean() > 2 * control.gains.mean(),
-        seconds_per_step=_FITS_PER_STEP * test.seconds_per_step + scoring,
+        explained=score(model, late) if timing.lags else _explained(fitted),
+        explained_by_half=score(model, late[::2]),
+        control=score(model, shuffled),
+        is_convincing=fitted.say > 0,
+        seconds_per_step=_FITS_PER_STEP * seconds + _scoring_time(fitted, episodes),
     )
     if not report.is_convincing:
         return report
-    credits = step_credits([test.model.predict(episode) for episode in late])
+    scorer = fitted if timing.lags or timing.kind == AT_THE_END else fitted_copy(model, late)
+    credits = step_credits([scorer.predict(episode) for episode in late])
     return replace(
         report,
         delay=report.delay or _delay(credits),
@@ -149,43 +142,19 @@ def _measured(
     )
 
 
-Errors = Callable[[ReturnModel, Episodes, Episode], tuple[float, float]]
-"""(model, training episodes, held-out episode) -> the model's and the baseline's squared error."""
+def _explained(model: ReturnModel) -> float:
+    return getattr(model, "explained", None) or 0.0
 
 
-def _held_out(
-    model: ReturnModel, episodes: Episodes, errors_of: Errors, stride: int = 1
-) -> _HeldOutResult:
-    """Test copies of `model` that are fitted on every `stride`-th training episode of a fold."""
-    errors = []
-    for seen, unseen in islice(
-        folds(episodes), 1 if sum(map(len, episodes)) > _STEPS_FOR_ONE_FOLD else None
-    ):
-        start = time.perf_counter()
-        fitted = fitted_copy(model, seen[::stride])
-        seconds = (time.perf_counter() - start) / sum(map(len, seen[::stride]))
-        errors += [errors_of(fitted, seen, episode) for episode in unseen]
-    own, naive = np.transpose(errors)
-    return _HeldOutResult((naive - own) / (naive.mean() or 1.0), fitted, seconds)
+def _return_score(model: AutoModel, episodes: Episodes) -> float:
+    return _explained(fitted_copy(model, episodes))
 
 
-def _is_significant(gains: np.ndarray) -> bool:
-    """Whether R² is 2.5 standard errors above 0, or over 0.75 even if a few returns carry it."""
-    error = gains.std() / np.sqrt(max(len(gains) - 1, 1))
-    return bool(gains.mean() > 2.5 * error or (gains.mean() > 0.75 and len(gains) >= 8))
-
-
-def _return_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:
-    baseline = seen.returns.mean()
-    hidden = episode.with_rewards(np.zeros(len(episode)))
-    prediction = model.predict(hidden)[-1] if model.has_credit else baseline
-    return (prediction - episode.total_reward) ** 2, (baseline - episode.total_reward) ** 2
-
-
-def _lag_errors(model: ReturnModel, seen: Episodes, episode: Episode) -> tuple[float, float]:
-    """Numbers proportional to the rewards' squared errors with lags and without."""
-    gain = timing_of(model).lag_gain(episode)
-    return 1 - gain, 1 + gain
+def _lag_score(model: AutoModel, episodes: Episodes) -> float:
+    """The share of the held-out rewards' squared error that lags remove."""
+    seen, unseen = next(folds(episodes))
+    gain = np.mean(list(map(timing_of(fitted_copy(model, seen)).lag_gain, unseen)))
+    return float(2 * gain / (1 + gain)) if gain > 0 else 0.0
 
 
 def _with_shuffled_returns(episodes: Episodes, rng: np.random.Generator) -> Episodes:

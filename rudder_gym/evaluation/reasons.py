@@ -7,6 +7,7 @@ import numpy as np
 from rudder_gym._util import trees
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.data.episodes import Episode
+from rudder_gym.data.schema import schema_of
 
 _MAX_NAMED = 3
 """A list shows this many items, and then "..."."""
@@ -22,7 +23,7 @@ def action_of(episode: Episode, step: int) -> str:
     """The action at `step`. Of one with several entries, those that are not 0 are named."""
     entries, texts = list(trees.leaves(episode.actions)), []
     for path, values in entries:
-        name, labels = _named(episode, "action", path)
+        name, labels = named(episode, "action", path)
         if labels or len(entries) == 1 or values.dtype.kind not in "biuf" or values[step].any():
             numbers = [_as_text(value, labels) for value in np.ravel(values[step])]
             texts.append(f"{name}={numbers[0] if len(numbers) == 1 else f'({_listed(numbers)})'}")
@@ -36,7 +37,7 @@ def changes(episode: Episode, step: int, only_events: bool = False) -> str:
         for path, values in trees.leaves(episode.observations)
         if values.ndim > 2 and not np.array_equal(values[step], values[step + 1])
     ]
-    for _, _, name, labels, column in _columns(episode):
+    for _, _, name, labels, column in scalar_columns(episode):
         count = int(np.count_nonzero(column[1:] != column[:-1]))
         if column[step] != column[step + 1] and not (
             only_events and count > _MAX_EVENT_RATE * len(episode)
@@ -49,7 +50,9 @@ def changes(episode: Episode, step: int, only_events: bool = False) -> str:
 
 def circumstances(model: ReturnModel, episode: Episode, steps: np.ndarray) -> list[str]:
     """For each of `steps`, name the fast-changing features to which its credit is sensitive."""
-    varying = [c for c in _columns(episode) if np.mean(c[-1][1:] != c[-1][:-1]) > _MAX_EVENT_RATE]
+    varying = [
+        c for c in scalar_columns(episode) if np.mean(c[-1][1:] != c[-1][:-1]) > _MAX_EVENT_RATE
+    ]
     if len(varying) * len(episode) > _MAX_PERTURBED or not len(steps):
         return [""] * len(steps)
 
@@ -69,25 +72,36 @@ def circumstances(model: ReturnModel, episode: Episode, steps: np.ndarray) -> li
         is_continuous = column.dtype.kind == "f" and len(np.unique(column)) > 2
         for row in np.flatnonzero(np.maximum(if_low, if_high) > _MIN_EFFECT * np.abs(credit)):
             value = _as_text(column[steps[row]], labels)
-            level = "high" if if_low[row] > if_high[row] else "low"
-            text = f"{name} is {level} ({value})" if is_continuous else f"{name} is {value}"
+            level = _level(model, path, index, column[steps[row]]) if is_continuous else ""
+            text = f"{name} is {level} ({value})" if level else f"{name} is {value}"
             found[row].append((max(if_low[row], if_high[row]), text))
     return [_listed([text for _, text in sorted(each, reverse=True)]) for each in found]
 
 
-def _columns(episode: Episode) -> Iterator[tuple[trees.Path, int, str, Sequence[str], np.ndarray]]:
+def _level(model: ReturnModel, path: trees.Path, index: int, value: float) -> str:
+    """ "high" or "low" beside the median of the model's table. One episode is no yardstick."""
+    for field in getattr(getattr(model, "schema", None), "fields", ()):
+        if field.path == ("observation", *path) and field.fills and value != field.fills[index]:
+            return "high" if value > field.fills[index] else "low"
+    return ""
+
+
+def scalar_columns(
+    episode: Episode,
+) -> Iterator[tuple[trees.Path, int, str, Sequence[str], np.ndarray]]:
     """Each scalar feature outside pictures: its entry, index, name, categories and T+1 values."""
     for path, values in trees.leaves(episode.observations):
         if values.dtype.kind in "biuf" and values.ndim <= 2:
-            name, labels = _named(episode, "observation", path)
+            name, labels = named(episode, "observation", path)
             for index, column in enumerate(values.reshape(len(values), -1).T):
                 yield path, index, f"{name}[{index}]" if values.ndim > 1 else name, labels, column
 
 
-def _named(episode: Episode, root: str, path: trees.Path) -> tuple[str, Sequence[str]]:
+def named(episode: Episode, root: str, path: trees.Path) -> tuple[str, Sequence[str]]:
     """An entry's name, and those of its categories if a table gave any."""
     default = str(path[-1]) if path and isinstance(path[-1], str) else trees.path_name(root, path)
-    return episode.extras.get("columns", {}).get((root, *path), (default, ()))
+    fields = getattr(schema_of(episode), "fields", ())
+    return next(((f.name, f.labels) for f in fields if f.path == (root, *path)), (default, ()))
 
 
 def _as_text(value: np.generic, labels: Sequence[str]) -> str:

@@ -27,10 +27,11 @@ class Diagnosis:
         explained: The share of the late reward's variance that a model explains on unseen episodes.
         explained_by_half: The same from half as many episodes.
         control: The same where the rewards were shuffled.
-        is_convincing: Whether `explained` is significant, and more than twice the control.
+        is_convincing: Whether the model beats a guess significantly, and so has say.
         action_share: The partial R² of the action for upcoming credit, given the observation. It is
             0 if that is not significant.
         seconds_per_step: An estimate of what the wrapper adds to a step, refits included.
+        leaks: A table's columns that give the outcome away before the actions could.
     """
 
     episodes: int
@@ -45,6 +46,7 @@ class Diagnosis:
     is_convincing: bool = False
     action_share: float = 0.0
     seconds_per_step: float = 0.0
+    leaks: tuple[str, ...] = ()
 
     @property
     def helps(self) -> bool | None:
@@ -71,6 +73,13 @@ class Diagnosis:
         return textwrap.fill(" ".join(sentences), 100)
 
     def _verdict(self) -> tuple[bool | None, str]:
+        if self.leaks:
+            return None, (
+                f"{', '.join(map(repr, self.leaks))} gives the outcome away before the actions "
+                "could. Exclude what was filled in later, and check again."
+            )
+        if self.steps == self.episodes:
+            return False, "each episode has one step, so no reward comes late."
         if self.episodes < MIN_EPISODES:
             return None, f"a test needs {MIN_EPISODES} episodes. Record more, or shorter ones."
         if self.unusual_returns < MIN_OFF_MEDIAN:

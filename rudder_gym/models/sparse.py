@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from rudder_gym.core.feature_model import FeatureModel
 from rudder_gym.core.predictor import Predictor
+from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.registry import register
 from rudder_gym.encoding.encoded import EncodedEpisode, Encoders
 from rudder_gym.formula.formula import Formula, SparsePredictor
 from rudder_gym.formula.search import explain_returns
 from rudder_gym.formula.selection import EXACT
 from rudder_gym.formula.step_features import StepFeatures
+from rudder_gym.formula.summary import summary_of_formula
 from rudder_gym.formula.thresholds import THRESHOLD_ERROR_RATIO, find_thresholds
 
 _MAX_EPISODES = 2048
@@ -26,7 +29,7 @@ class SparseModel(FeatureModel):
 
     A term is a product of up to three features of the step, or a function of the final
     observation, which is paid as it changes. A feature may be a threshold that it finds.
-    `describe()` prints the formula. Like every built-in model, it takes
+    `describe()` prints the terms that are stable across folds. Like every built-in model, it takes
     `keys`, `features`, `seed` and `device`.
 
     Examples:
@@ -56,3 +59,8 @@ class SparseModel(FeatureModel):
             if left < THRESHOLD_ERROR_RATIO * unexplained:
                 features, (terms, weights) = extended, with_indicators
         return SparsePredictor(Formula(features, terms, weights))
+
+    def _summary(self, fit: PredictorFit, episodes: list[EncodedEpisode]) -> Iterable[str]:
+        if not isinstance(fit.predictor, SparsePredictor):
+            return ()
+        return summary_of_formula(fit.predictor.formula, episodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from rudder_gym._util.archive import FORMAT_VERSION
 from rudder_gym.auto.timing import AT_THE_END, ON_TIME
 from rudder_gym.core.bound import HEADROOM
-from rudder_gym.encoding.history import DECAYING_MAX
+from rudder_gym.data.schema import column_name
 from rudder_gym.models import DEFAULT_CANDIDATES
 
 State = dict[str, Any]
 
+_OLD_RESET_MAX = "decaying-max"
 _UNCLIPPED = 1e6
 """Version 1 did not clip encoded values. This bound only keeps their squares finite."""
 _KEY_NETWORK_ARGUMENTS = [8.0, False]
@@ -25,7 +27,7 @@ def migrate(kind: str, version: int, state: State) -> State:
     if version == FORMAT_VERSION:
         return state
     if kind == "beliefs":
-        return state | {"totals": [None] * len(state["counts"])}
+        return {"totals": [None] * len(state["counts"])} | state
     if kind == "model":
         return _model(state, version)
     state = _learner_from_1(state) if version == 1 else state
@@ -44,9 +46,11 @@ def _model(state: State, version: int) -> State:
     state = _model_from_1(state) if version == 1 else state
     if "fit" in state:
         state.setdefault("fingerprints", np.zeros(0, np.uint32))
+        state["schema"] = None if state["needs_features"] else _schema(state["fit"])
         _complete_fit(state["name"], state["fit"], max(version, 2))
-    if state["settings"].get("history") == "reset-max" and state["name"] in ("hopfield", "lstm"):
-        state["settings"]["history"] = DECAYING_MAX  # so that a refit uses the same formula
+    has_history = state["name"] in ("hopfield", "lstm") and version < 5
+    if has_history and state["settings"].get("history") == "reset-max":
+        state["settings"]["history"] = _OLD_RESET_MAX  # so that a refit uses the same formula
     if state["name"] == "auto":
         candidates = state["settings"].setdefault("candidates", list(DEFAULT_CANDIDATES))
         candidates[:] = [c if isinstance(c, str) else _model(c, version) for c in candidates]
@@ -58,6 +62,28 @@ def _model(state: State, version: int) -> State:
         elif "fit" in state and version == 3:
             _blend_from_3(state["fit"])
     return state
+
+
+def _schema(fit: State) -> State | None:
+    """The entries that the fit's encoders read, so that a table can be matched to them by name."""
+    fields = {
+        (path := (encoder["root"], *entry["path"])): [
+            *(path, column_name(path), entry["shape"]),
+            *(entry["sizes"] if not any(entry["starts"]) else (), entry.get("labels", ()), ()),
+        ]
+        for encoder in _encoders(fit)
+        for entry in encoder["entries"]
+    }
+    unknown = {"options": {}, "has_final_rows": True, "leaks": ()}
+    return {"fields": list(fields.values()), **unknown} if fields else None
+
+
+def _encoders(state: Any) -> Iterator[State]:
+    if isinstance(state, dict) and {"root", "entries"} <= state.keys():
+        yield state
+    elif isinstance(state, dict | list):
+        for part in state.values() if isinstance(state, dict) else state:
+            yield from _encoders(part)
 
 
 def _blend_from_3(fit: State) -> None:
@@ -90,8 +116,8 @@ def _complete_fit(name: str, fit: State, version: int) -> None:
         for predictor in (fit["predictor"], fit["predictor"].get("inner") or {}):
             _complete_regression(predictor)
             # Up to version 4, this name stood for another formula than the paper's.
-            if predictor.get("network", [None])[0] == "reset-max":
-                predictor["network"][0] = DECAYING_MAX
+            if predictor.get("network", [None])[0] == "reset-max" and version < 5:
+                predictor["network"][0] = _OLD_RESET_MAX
         fit.setdefault("summary", [])
         if name == "hopfield" and len(fit["predictor"].get("network", ())) == 4:
             fit["predictor"]["network"] += _KEY_NETWORK_ARGUMENTS

@@ -22,6 +22,7 @@ from rudder_gym.data import buffer
 from rudder_gym.data.buffer import EpisodeBuffer, episode_from_state, episode_state
 from rudder_gym.data.compression import Compressor
 from rudder_gym.data.episodes import Episode, Episodes, all_equal, check_episode
+from rudder_gym.data.matching import in_spaces
 from rudder_gym.data.sampling import sample_for_fit
 from rudder_gym.saved.migrations import migrate
 from rudder_gym.shaping.guide import Guide
@@ -130,7 +131,9 @@ class Learner:
                 f"{MAX_DEMONSTRATED_STEPS:,}; fit a model on them, and pass that"
             )
         try:
-            kept = Episodes(map(self.compressor.of_demonstration, given), *self.spaces)
+            kept = Episodes(
+                map(self.compressor.of_demonstration, in_spaces(given, *self.spaces)), *self.spaces
+            )
         except ValueError as error:
             raise ValueError(f"the demonstrations do not suit this env: {error}") from None
         with isolated_torch(self.seed):

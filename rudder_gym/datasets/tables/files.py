@@ -1,38 +1,39 @@
-"""A user's table, from a DataFrame, a CSV file or a Parquet file, and back to a file."""
+"""A user's table, as it is in a DataFrame, a file or a folder of Parquet files."""
 
 from __future__ import annotations
 
 import csv
+import gzip
 import io
-import os
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.json
 import pyarrow.parquet as pq
 
-from rudder_gym._util.files import replacing
+from rudder_gym._util.extras import require
+from rudder_gym.data.categories import folded
+from rudder_gym.datasets.kinds import parquet_files, suffix_of
+from rudder_gym.datasets.tables.text import TEXT, as_text, unescaped
 
 MAX_BYTES = 4 * 2**30
-"""A file of more than 4 GiB is refused."""
+"""A file that has, or unpacks to, more than 4 GiB is refused."""
 MAX_CELLS = 500_000_000
-"""So is a Parquet file with more cells, since a small one can unpack to many."""
-TEXT = "string[pyarrow]"
+"""So are Parquet files with more cells, since small ones can unpack to many."""
 _SEPARATORS = ",;\t|"
 _SEARCHED_ROWS = 100
 _SEARCHED_CHARACTERS = 2**22
 """The header must lie within this many rows and characters of the top."""
 _CHUNK_ROWS = 50_000
 """Parse a CSV file this many rows at a time."""
-PLAIN_NUMBER = r"(?:-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)?"
-"""A number as a program writes it, or nothing."""
-_FORMULA = r"(?s:[=@]|[-+].)"
-"""How text begins that a spreadsheet would run, unless all of it is a `_SIGNED_NUMBER`."""
-_SIGNED_NUMBER = r"[-+](?:\d+(?:[.,]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_UNREADABLE = (ValueError, csv.Error, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, KeyError)
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,12 @@ class Table:
     """A table as it was given.
 
     Attributes:
-        cells: All of it. Of a CSV file these are text, with its title and header as rows.
+        cells: All of it. Of a CSV file or a spreadsheet, the title and the header are rows.
         names: The name of each column.
         first_row: The position of the first row under the header.
-        separator: That of a CSV file, or None.
+        separator: That of a CSV file, whose cells are all text; or None.
         encoding: That of a CSV file.
+        arrow: The same with its exact types and metadata, if the file has such.
     """
 
     cells: pd.DataFrame
@@ -52,13 +54,14 @@ class Table:
     first_row: int = 0
     separator: str | None = None
     encoding: str = "utf-8"
+    arrow: pa.Table | None = None
 
     def find(self, wanted: str) -> list[int]:
         """The column called `wanted`, in any letter case, or else `wanted[0]`, `wanted.x`, ..."""
         exact = [index for index, name in enumerate(self.names) if name == wanted]
-        found = exact or _matches(self.names, wanted)
+        found = exact or matches(self.names, wanted)
         if not found:
-            raise ValueError(f"there is no column {wanted!r}; the columns are {self.names}")
+            raise ValueError(f"there is no column {wanted!r}; the columns are {self.names[:50]}")
         if len({folded(self.names[index]) for index in found}) < len(found):
             raise ValueError(f"more than one column is called {wanted!r}")
         return found
@@ -67,27 +70,9 @@ class Table:
         """Where a cell is, for people: in a CSV file, rows count from 1 at the top of the file."""
         return f"row {row + 1}, column {self.names[column]!r}"
 
-    def with_column(self, name: str, values: np.ndarray, decimal: str) -> Table:
-        """The same table with one more column. `values` has one for each of `cells`' rows."""
-        if _matches(self.names, name):
-            raise ValueError(f"the table has a column {name!r} already")
-        cells = self.cells.copy(deep=False)
-        if self.separator is None:
-            cells[name] = values
-        else:
-            text = pd.Series(values).astype("float64[pyarrow]").astype(TEXT).fillna("")
-            text = text.str.replace(".", decimal, regex=False)
-            text[self.first_row - 1] = name
-            cells[len(self.names)] = text
-        return Table(cells, [*self.names, name], self.first_row, self.separator, self.encoding)
 
-
-def folded(name: str) -> str:
-    """`name` case-folded, with its whitespace normalised."""
-    return " ".join(name.split()).casefold()
-
-
-def _matches(names: Sequence[str], wanted: str) -> list[int]:
+def matches(names: Sequence[str], wanted: str) -> list[int]:
+    """The positions of `wanted` among `names`, or else of its elements and its parts."""
     names, wanted = list(map(folded, names)), folded(wanted)
     same = [index for index, name in enumerate(names) if name == wanted]
     parts = (f"{wanted}[", f"{wanted}.")
@@ -95,103 +80,115 @@ def _matches(names: Sequence[str], wanted: str) -> list[int]:
 
 
 def read_table(source: Any, needed: Sequence[str], encoding: str | None = None) -> Table:
-    """`source` as a table. A CSV file's header is its first row that has the `needed` names."""
-    if not isinstance(source, pd.DataFrame):
-        path = Path(source).expanduser()
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise ValueError(f"{path} has {size:,} bytes, past the limit of {MAX_BYTES:,}")
-        if path.suffix.lower() != ".parquet":
-            return _read_csv(path, needed, encoding or "utf-8")
-        shape = pq.read_metadata(path)
-        if shape.num_rows * shape.num_columns > MAX_CELLS:
-            raise ValueError(f"{path} is past the limit of {MAX_CELLS:,} cells")
-        source = pd.read_parquet(path)
-    if any(name is not None for name in source.index.names):
-        source = source.reset_index()
-    return Table(source.reset_index(drop=True), [str(name).strip() for name in source.columns])
-
-
-def _read_csv(path: Path, needed: Sequence[str], encoding: str) -> Table:
+    """`source` as a table. In a CSV file or a sheet, the header is the first row with `needed`."""
+    if isinstance(source, pd.DataFrame):
+        if any(name is not None for name in source.index.names):
+            source = source.reset_index()
+        return Table(source.reset_index(drop=True), [str(name).strip() for name in source.columns])
+    path, encoding = Path(source).expanduser(), encoding or "utf-8"
+    suffix = ".parquet" if path.is_dir() else suffix_of(path)
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            top = file.read(_SEARCHED_CHARACTERS)
-        encoding = "utf-8-sig" if top.startswith("\ufeff") and encoding == "utf-8" else encoding
-        separator, header, width = _find_header(top.removeprefix("\ufeff"), needed)
-        as_it_is = {"dtype": TEXT, "na_filter": False, "skip_blank_lines": False}
-        with pd.read_csv(
-            path,
-            sep=separator,
-            names=range(width),
-            encoding=encoding,
-            chunksize=_CHUNK_ROWS,
-            **as_it_is,
-        ) as chunks:
-            cells = pd.concat(chunks, ignore_index=True)
-    except (UnicodeError, LookupError) as error:
+        _require_within_limit(path, suffix)
+        if suffix == ".parquet":
+            return _from_arrow(_read_parquet(path))
+        if suffix == ".jsonl":
+            return _from_arrow(pyarrow.json.read_json(path))
+        return _read_sheet(path, needed) if suffix == ".xlsx" else _read_csv(path, needed, encoding)
+    except UnicodeError as error:
         raise ValueError(
             f"{path} cannot be read as {encoding} ({error}). Save it as CSV UTF-8, or name its "
             "encoding, such as cp1252 or utf-16"
         ) from None
-    except (ValueError, csv.Error) as error:
+    except (*_UNREADABLE, LookupError, pa.ArrowException) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
-    names = [name.strip() for name in unescaped(cells.iloc[header].astype(TEXT))]
-    return Table(cells, names, header + 1, separator, encoding)
 
 
-def _find_header(top: str, needed: Sequence[str]) -> tuple[str, int, int]:
-    """The separator, the header's position, and the most cells in a row."""
+def _require_within_limit(path: Path, suffix: str) -> None:
+    size = sum(file.stat().st_size for file in (parquet_files(path) if path.is_dir() else [path]))
+    if suffix == ".xlsx":
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    elif suffix.endswith(".gz") and size <= MAX_BYTES:
+        with gzip.open(path) as file:
+            size = file.seek(MAX_BYTES + 1)
+    if size > MAX_BYTES:
+        raise ValueError(f"it is past the limit of {MAX_BYTES:,} bytes")
+
+
+def _read_parquet(path: Path) -> pa.Table:
+    files = parquet_files(path) if path.is_dir() else [path]
+    if sum(m.num_rows * m.num_columns for m in map(pq.read_metadata, files)) > MAX_CELLS:
+        raise ValueError(f"it is past the limit of {MAX_CELLS:,} cells")
+    if not path.is_dir():
+        return pq.ParquetFile(path).read()
+    place = {"source": list(map(str, files)), "partitioning": "hive"}
+    found = ds.dataset(**place, partition_base_dir=str(path)).schema
+    # By itself, pyarrow would drop the columns that the first file lacks.
+    every = pa.unify_schemas([*map(pq.read_schema, files), found], promote_options="permissive")
+    return ds.dataset(**place, partition_base_dir=str(path), schema=every).to_table()
+
+
+def _from_arrow(table: pa.Table) -> Table:
+    cells = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    return Table(cells, [name.strip() for name in table.column_names], arrow=table)
+
+
+def _read_sheet(path: Path, needed: Sequence[str]) -> Table:
+    require("openpyxl", extra="tables")
+    sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+    tops = {
+        name: cells[:_SEARCHED_ROWS].map(str).to_numpy().tolist() for name, cells in sheets.items()
+    }
+    if len(fitting := [n for n, rows in tops.items() if _headers(rows, needed)[0] == 0]) > 1:
+        raise ValueError(f"the sheets {fitting} all have the columns; keep one, or join them")
+    name, header = _find_header(tops, needed)
+    return Table(sheets[name], _names(sheets[name].iloc[header]), header + 1)
+
+
+def _read_csv(path: Path, needed: Sequence[str], encoding: str) -> Table:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding=encoding, newline="") as file:
+        top = file.read(_SEARCHED_CHARACTERS)
+    encoding = "utf-8-sig" if top.startswith("\ufeff") and encoding == "utf-8" else encoding
+    top = top.removeprefix("\ufeff")
+    tops = {
+        mark: list(islice(csv.reader(io.StringIO(top, None), delimiter=mark), _SEARCHED_ROWS))
+        for mark in _SEPARATORS
+    }
+    separator, header = _find_header(tops, needed)
+    as_it_is = {"dtype": TEXT, "na_filter": False, "skip_blank_lines": False}
+    columns = range(max(map(len, tops[separator])))
+    with pd.read_csv(
+        path, sep=separator, names=columns, encoding=encoding, chunksize=_CHUNK_ROWS, **as_it_is
+    ) as chunks:
+        cells = pd.concat(chunks, ignore_index=True)
+    return Table(cells, _names(cells.iloc[header]), header + 1, separator, encoding)
+
+
+def _names(header: Iterable[Any]) -> list[str]:
+    return unescaped(as_text(pd.Series(list(header), dtype=object))).tolist()
+
+
+def _headers(rows: list[list[str]], needed: Sequence[str]) -> tuple[int, int, int, list[str]]:
+    """The row most like a header: how many names it lacks, -its width, its index, and those."""
     tried = []
-    for separator in _SEPARATORS:
-        rows = list(islice(csv.reader(io.StringIO(top, None), delimiter=separator), _SEARCHED_ROWS))
-        for index, row in enumerate(rows):
-            names = unescaped(pd.Series(row, dtype=TEXT)).tolist() if "'" in "".join(row) else row
-            lacking = [name for name in needed if not _matches(names, name)]
-            if not lacking:
-                return separator, index, max(map(len, rows))
-            tried.append((len(lacking), -len(row), index, lacking, row))
-    if not tried:
+    for index, row in enumerate(rows):
+        names = _names(row) if "'" in "".join(row) else row
+        if not (lacking := [name for name in needed if not matches(names, name)]):
+            return 0, 0, index, []
+        tried.append((len(lacking), -len(row), index, lacking))
+    return min(tried, default=(len(needed) + 1, 0, 0, []))
+
+
+def _find_header(tops: dict[str, list[list[str]]], needed: Sequence[str]) -> tuple[str, int]:
+    """Which of the ways to read the top rows has the header, and in which row."""
+    found = {way: _headers(rows, needed) for way, rows in tops.items()}
+    way = min(found, key=lambda way: found[way][:3])
+    *_, index, lacking = found[way]
+    if not tops[way]:
         raise ValueError("the file is empty")
-    *_, index, lacking, row = min(tried)
-    raise ValueError(f"there is no column {lacking[0]!r}; row {index + 1} has {row[:50]}")
-
-
-def unescaped(text: pd.Series) -> pd.Series:
-    """`text` without the quote that `write_table` puts before a formula."""
-    if not text.str.startswith("'").any():
-        return text
-    rest = text.str[1:].str.strip()
-    is_escaped = text.str.startswith("'").fillna(False).to_numpy(bool) & _are_formulas(rest)
-    return text.mask(is_escaped, rest)
-
-
-def _are_formulas(text: pd.Series) -> np.ndarray:
-    text = text.fillna("").str.strip()
-    found = text.str.match(_FORMULA).to_numpy(bool, copy=True)
-    found[found] = ~text[found].str.fullmatch(_SIGNED_NUMBER).to_numpy(bool)
-    return found
-
-
-def write_table(table: Table, path: str | os.PathLike[str]) -> None:
-    """Write `table` atomically, as Parquet or as CSV by the suffix of `path`."""
-    cells, suffix = table.cells, Path(path).suffix.lower()
-    with replacing(path) as partial:
-        if suffix == ".parquet":
-            body = cells[table.first_row :]
-            body.set_axis(table.names, axis=1).to_parquet(partial, index=False)
-            return
-        header = table.separator is None and _escaped(pd.Series(table.names)).tolist()
-        cells.apply(_escaped).to_csv(
-            partial,
-            sep=table.separator or ("\t" if suffix == ".tsv" else ","),
-            header=header,
-            index=False,
-            encoding=table.encoding,
+    if lacking:
+        raise ValueError(
+            f"there is no column {lacking[0]!r}; row {index + 1} has {tops[way][index][:50]}"
         )
-
-
-def _escaped(column: pd.Series) -> pd.Series:
-    if column.dtype.kind in "biufM":
-        return column
-    text = column.astype(TEXT)
-    is_formula = _are_formulas(text)
-    return text.mask(is_formula, "'" + text) if is_formula.any() else text
+    return way, index

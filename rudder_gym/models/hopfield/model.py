@@ -109,7 +109,7 @@ class HopfieldModel(SummarisedModel):
         step, count = checked_step(episode, step), whole_number("count", count, 1)
         fit = self._require_fit()
         assert isinstance(fit.predictor, MilestonePredictor | PaperPredictor)
-        return fit.predictor.sources(fit.encode(episode), step, count)
+        return fit.predictor.sources(fit.encode(self._matched_one(episode)), step, count)
 
     def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
         return replace(super().traits(observation_space, action_space), foresees=True)

@@ -107,8 +107,11 @@ class ReplayRows:
         spans = [span for env in envs for span, is_whole in self.segments(env) if is_whole]
         return sorted(spans, key=lambda span: span.stop)
 
-    def steps(self, span: Span) -> tuple[list[Tree], list[Tree]]:
-        """The T+1 observations and the T actions of `span`, in the env's shapes and units."""
+    def steps(self, span: Span, is_scaled: bool = True) -> tuple[list[Tree], list[Tree]]:
+        """The T+1 observations and the T actions of `span`, in the env's shapes and units.
+
+        SB3's agents store continuous actions scaled to [-1, 1]. Other training loops do not.
+        """
         buffer, rows = self.buffer, self._rows(span)
         # To save memory, a buffer may drop an episode's last observation.
         final = buffer.observations if buffer.optimize_memory_usage else buffer.next_observations
@@ -124,9 +127,16 @@ class ReplayRows:
         actions = buffer.actions[rows, span.env].reshape(
             len(rows), *buffer.action_space.shape or ()
         )
-        if isinstance(box := buffer.action_space, spaces.Box):  # agents store these from -1 to 1
+        if isinstance(box := buffer.action_space, spaces.Box) and is_scaled:
             actions = box.low + 0.5 * (actions + 1) * (box.high - box.low)
         return observations, list(actions)
+
+    def shows_resets(self) -> bool:
+        """Whether some row leads to another observation than the next row has."""
+        if self.buffer.optimize_memory_usage:
+            return False
+        rows = self._rows(Span(0, 0, self.added))
+        return any(self._is_cut(rows, env).any() for env in range(self.buffer.n_envs))
 
     def _is_cut(self, rows: np.ndarray, env: int) -> np.ndarray:
         """Whether each row but the last leads to another observation than the next row has."""

@@ -1,6 +1,6 @@
 """Adjusts an on-policy agent's rollouts, where an episode's last step pays for earlier ones.
 
-Neither adjustment could be paid as reward. One drops a constant, and the other acts in hindsight.
+None of them could be paid as reward: they change the return, or act in hindsight.
 """
 
 from __future__ import annotations
@@ -36,9 +36,11 @@ class Rollout:
         self.buffer, self._shapers = buffer, shapers
         self._normalizer = normalizer if normalizer and normalizer.norm_reward else None
         # For the step that is yet to be stored, and for each row: what the shapers paid, whether
-        # the model has full say in the episode, and whether the step ended it with a remainder.
-        self._step = np.zeros((3, buffer.n_envs))
-        self._rows = np.zeros((3, buffer.buffer_size, buffer.n_envs))
+        # the model has full say in the episode, whether the step ended it with a remainder, and
+        # the credit so far that the env pays only once the agent ends the episode.
+        self._step = np.zeros((4, buffer.n_envs))
+        self._rows = np.zeros((4, buffer.buffer_size, buffer.n_envs))
+        self._awaits_end = np.zeros(buffer.n_envs, bool)
         self._received = np.zeros((buffer.buffer_size, buffer.n_envs))
         self._first_rewards: deque[float] = deque(maxlen=_BASELINE_EPISODES)
         self._last_errors: deque[float] = deque(maxlen=_BASELINE_EPISODES)
@@ -49,15 +51,20 @@ class Rollout:
     def rewards(self, shaper: Redistribution, transitions: Transitions) -> np.ndarray:
         """The rewards of `shaper` for a step that the agent will store."""
         envs = self._shapers[shaper]
-        paid, has_say, has_remainder = self._step[:, envs.start : envs.stop]
+        paid, has_say, has_remainder, advance = self._step[:, envs.start : envs.stop]
+        awaits_end = self._awaits_end[envs.start : envs.stop]
         has_remainder[:] = False
         is_first, (model, say, _) = shaper.steps_taken == 0, shaper.learner.scorer
         if model is not None and (transitions.endings or is_first.any()):
             timing = timing_of(model)
             has_say[is_first] = say == 1 and timing.ends_late()
+            awaits_end[is_first], advance[is_first] = timing.is_paid_for_ending(), 0
             if (timing.ends_late() if say else timing.is_all_late()) and not timing.is_exact():
                 has_remainder[[ending.env_index for ending in transitions.endings]] = True
         rewards = paid[transitions.envs] = shaper.score(transitions)
+        if awaits_end.any():
+            advance[transitions.envs] += rewards - transitions.steps.rewards
+            advance *= awaits_end
         return rewards
 
     def _note_stored(self) -> None:
@@ -66,12 +73,15 @@ class Rollout:
         self._rows[:, row] = self._step
         paid[:] = 0
         if self.buffer.full and self._rows[1].any():
-            self._centre_first_rewards()
+            self._adjust_rewards()
 
-    def _centre_first_rewards(self) -> None:
+    def _adjust_rewards(self) -> None:
         """Subtract the mean return, which a model pays on the first step whatever the action.
 
         The critic would have to fit that spike, and `VecNormalize` would scale all else down.
+
+        An agent that has been paid for a goal in advance is in no hurry to get there. So that
+        advance is discounted, as the potential is in potential-based shaping (Ng et al. 1999).
         """
         paid, has_say, starts = self._rows[0], self._rows[1] > 0, self.buffer.episode_starts > 0
         # On an episode's last step the agent may have added a value to the reward.
@@ -80,6 +90,7 @@ class Rollout:
             return  # a wrapper outside ours changes rewards
         self._first_rewards.extend(paid[starts & has_say])
         centred = paid - starts * np.mean(self._first_rewards or [0])
+        centred -= (1 - self.buffer.gamma) * np.maximum(self._rows[3], 0)
         if self._scale:
             centred = self._scale(centred, starts, has_say)
         self.buffer.rewards[has_say] += (centred - self._received)[has_say]
