@@ -232,7 +232,9 @@ def _relabel(options: argparse.Namespace) -> None:
         from rudder_gym.datasets.tables.writing import require_writable, write_with_rewards
 
         require_writable(log.table, output)
-    if model.episodes_fitted:
+    if max(map(len, episodes)) == 1:
+        print("Each episode has one step, so no reward can be moved.")
+    elif model.episodes_fitted:
         print(model.describe(), flush=True)
     else:
         _require_several(episodes)

@@ -91,6 +91,6 @@ def test_only_terms_that_every_fold_finds_are_printed():
     def described(**options):
         return rg.SparseModel().fit(datasets.load(ward(**options))).describe()
 
-    assert "Each step earns" in described() and "(action=b)" in described(noise=0.3)
+    assert "Each step earns" in described() and "fever" in described(noise=0.3)
     weak = [described(seed=seed, noise=2.5, count=60) for seed in range(6)]
     assert any("No short formula" in text for text in weak) and "pulse" not in "".join(weak)

@@ -57,7 +57,7 @@ def test_a_resting_model_follows_a_change_of_the_reward(noise):
     task.rate = 2.0
     fits_during(env, 100, seed=1)
     episode = rg.collect(task, 1, lambda _: 1, seed=2)[0]
-    credit = np.diff(fit_of(env.model).late_credit(episode))  # without the value function
+    credit = np.diff(fit_of(env.model).late_credits([episode])[0])  # without the value function
     slope = np.polyfit(episode.observations[1:-1, 0], credit, 1)[0]
     assert slope == pytest.approx(2, abs=0.2)
 

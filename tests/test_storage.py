@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
 import rudder_gym as rg
@@ -237,3 +238,18 @@ def test_version_5_keeps_the_papers_reset_max_and_a_noisy_beliefs_sum(env):
     wrapped = rg.RewardRedistribution(env)
     wrapped.load_learner(folder / "auto.learner")
     assert learner_of(wrapped).episodes_seen == len(learner_of(wrapped).episodes) == 12
+
+
+def test_version_6_keeps_a_models_table_and_older_models_read_tables_by_name():
+    folder = Path(__file__).parent / "format_6"
+    expected = json.loads((folder / "expected.json").read_text())
+    batch = pd.DataFrame(expected["batch"])
+    model = rg.load_model(folder / "table.model")
+    paid = model.redistribute(rg.datasets.load(batch, like=model)[0])
+    np.testing.assert_allclose(paid, expected["rewards"], atol=1e-6)
+
+    steps = {f"observation[{i}]": each[:-1] for i, each in enumerate(EPISODE.observations.T)}
+    table = pd.DataFrame(dict(reversed(steps.items())))
+    table = table.assign(episode=0, action=EPISODE.actions, reward=EPISODE.rewards)
+    old = rg.load_model(FORMATS[1] / "reset-max.model")
+    np.testing.assert_allclose(old.predict(rg.datasets.load(table)[0]), old.predict(EPISODE))

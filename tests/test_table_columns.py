@@ -95,6 +95,7 @@ def test_what_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_an_episode_may_have_two_spellings_or_two_columns():
+    assert len(csv("episode,action,reward\nZoe\u0308,u,0\nZo\u00eb,v,1")) == 1
     assert len(csv("episode,action,reward\n1,u,0\n1.0,v,1\n1.10,u,0\n1.1,u,0")) == 3
     episodes = csv("game,drive,action,reward\n1,1,u,0\n1,2,v,1\n2,1,u,0", episode=["game", "drive"])
     assert [episode.extras["name"] for episode in episodes] == ["1/1", "1/2", "2/1"]
@@ -180,7 +181,7 @@ def test_a_leak_gets_no_verdict_and_the_command_says_how_it_read(tmp_path, capsy
     assert main(["check", source, "--exclude-column", "age"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert printed.startswith(
-        "Read 40 episodes with 200 steps (5 to 5 each), mean return 0.475. episode: episode "
+        "Read 40 episodes with 200 steps (5 to 5 each), mean return 0.5. episode: episode "
         "observation: x (number), decision (number) action: action (2 choices) reward: reward (one "
         "outcome an episode, paid on its last step) left out: age (excluded), row (a row number"
     )

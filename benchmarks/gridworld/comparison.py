@@ -27,7 +27,7 @@ METHODS: dict[str, Callable[..., q_learning.Shaping]] = {
     "potential": q_learning.potentials,
     "advice": q_learning.potentials,
 }
-GRIDS = {
+GRIDS: dict[str, list[tuple[float, ...]]] = {
     "beliefs": list(product(MEANS, PSEUDO_COUNTS)),
     "potential": list(product(MEANS, repeat=2)),
     "advice": list(product(MEANS, repeat=3)),

@@ -39,7 +39,7 @@ def world() -> World:
     for at in product(*map(range, shape)):
         following, tables.rewards[at], _ = task.move(at[0], at[1], bool(at[2]))
         tables.following[at] = following
-        tables.matches[at] = [belief.criterion(*at[:2], following) for belief in beliefs]
+        tables.matches[at] = [belief.criterion(at[0], at[1], following) for belief in beliefs]
     return tables
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,13 @@ from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, pai
 from rudder_gym.auto.weighting import Weighting
 from rudder_gym.core.bound import Bound
 from rudder_gym.core.capabilities import HasSources, Region, Source, regions_of
-from rudder_gym.core.estimator import Estimator, fit_of, model_from_state, require_estimator
+from rudder_gym.core.estimator import (
+    Estimator,
+    fit_of,
+    model_from_state,
+    predict_all,
+    require_estimator,
+)
 from rudder_gym.core.fitted import Fitted
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.core.trackers import TrackerPool
@@ -104,16 +110,14 @@ class Blend(Fitted):
         return BlendTrackers(self, count)
 
     def predict(self, episode: Episode) -> np.ndarray:
-        paid = np.cumsum(episode.rewards)
+        return self.predict_all([episode])[0]
+
+    def predict_all(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
         if not self.has_credit:
-            return paid
+            return [np.cumsum(episode.rewards) for episode in episodes]
         if self.timing.kind == AT_THE_END:
-            return self._expected(episode)
-        parts = self.segments(episode)
-        unpaid = np.concatenate([np.append(self._expected(part)[:-1], 0) for part in parts])
-        if self.timing.lags:
-            unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
-        return paid + unpaid
+            return self._expected(episodes)
+        return list(map(self._beside_paid, episodes))
 
     def regions(self, episode: Episode, step: int) -> list[Region]:
         """The parts of pictures for which the members gave credit on `step`."""
@@ -177,16 +181,25 @@ class Blend(Fitted):
         weighting, bound = Weighting(*state["weighting"]), Bound(*state["bound"])
         return cls(Timing(kind, lags, horizon), weighting, members, bound, foresight)
 
-    def late_credit(self, episode: Episode) -> np.ndarray:
-        """(T,) the members' weighted predictions."""
-        unpaid, credit = episode.with_rewards(np.zeros(len(episode))), np.zeros(len(episode))
+    def late_credits(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
+        """(T,) the members' weighted predictions, for each of `episodes`."""
+        unpaid = [episode.with_rewards(np.zeros(len(episode))) for episode in episodes]
+        credits = [np.zeros(len(episode)) for episode in episodes]
         for name, member in self.members.items():
-            credit += self.weighting.weights[name] * member.predict(unpaid)
-        return self.bound(credit, np.arange(1, len(episode) + 1))
+            for credit, own in zip(credits, predict_all(member, unpaid), strict=True):
+                credit += self.weighting.weights[name] * own
+        return [self.bound(credit, np.arange(1, len(credit) + 1)) for credit in credits]
 
-    def _expected(self, episode: Episode) -> np.ndarray:
-        credit = self.late_credit(episode)
-        return self.foresight.completed(credit, episode) if self.foresight else credit
+    def _expected(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
+        credits = self.late_credits(episodes)
+        return self.foresight.completed(credits, episodes) if self.foresight else credits
+
+    def _beside_paid(self, episode: Episode) -> np.ndarray:
+        parts = self._expected(self.segments(episode))
+        unpaid = np.concatenate([np.append(part[:-1], 0) for part in parts])
+        if self.timing.lags:
+            unpaid[:-1] += self.timing.lags.predict(episode)[:-1]
+        return np.cumsum(episode.rewards) + unpaid
 
 
 class BlendTrackers:

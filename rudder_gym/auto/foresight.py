@@ -35,9 +35,12 @@ class Foresight(NamedTuple):
         """The expected returns (N,), from the `credits` so far and the `values` of the states."""
         return self.link(credits + values) if self.link else credits + values
 
-    def completed(self, credit: np.ndarray, episode: Episode) -> np.ndarray:
-        """The cumulative `credit` (T,) of `episode`, with what is expected after each step."""
-        return np.append(self.expected(credit, self.value.predict(episode))[:-1], credit[-1])
+    def completed(
+        self, credits: Sequence[np.ndarray], episodes: Sequence[Episode]
+    ) -> list[np.ndarray]:
+        """The cumulative `credits` (T,) of `episodes`, with what is expected after each step."""
+        pairs = zip(credits, self.value.predict_all(episodes), strict=True)
+        return [np.append(self.expected(c, values)[:-1], c[-1]) for c, values in pairs]
 
     def to_state(self) -> list[Any]:
         """Plain values and arrays."""
@@ -59,12 +62,12 @@ class ForesightFitter(NamedTuple):
 
     def __call__(
         self,
-        credit: Callable[[Episode], np.ndarray],
+        credits: Callable[[Sequence[Episode]], list[np.ndarray]],
         traits: Traits,
         episodes: Episodes,
         needs_state: bool = True,
     ) -> Foresight | None:
-        """The value function for a model with these `traits` and this cumulative `credit`.
+        """The value function for a model with these `traits` and these cumulative `credits`.
 
         There is none if the model foresees, or reads whole pictures, which the value function
         cannot. If most episodes end at a time limit, the observation must show the time, or what is
@@ -79,7 +82,7 @@ class ForesightFitter(NamedTuple):
         encoded = encoders.encode(episodes)
         if _end_at_a_limit(long) and not _shows_time(encoded):
             return None
-        found = fit_value(encoded, list(map(credit, long)), self.seed)
+        found = fit_value(encoded, credits(long), self.seed)
         if needs_state and not found.reads_state:
             return None
         return Foresight(PredictorFit(encoders, found.predictor, Bound.of(episodes)), found.link)

@@ -141,7 +141,8 @@ class AutoModel(Estimator):
         )
 
     def relabel(self, episodes: Episodes) -> Episodes:
-        if self.episodes_fitted or not isinstance(episodes, Episodes) or len(episodes) < 2:
+        is_log = isinstance(episodes, Episodes) and 1 < len(episodes) < sum(map(len, episodes))
+        if self.episodes_fitted or not is_log:
             return super().relabel(episodes)
         return ReturnModel.relabel(
             fitted_copy(self, episodes), episodes
@@ -269,7 +270,7 @@ class AutoModel(Estimator):
         leader = blend.members[max(weights, key=weights.__getitem__)]
         traits = leader.traits(episodes.observation_space, episodes.action_space)
         fit = ForesightFitter(self._fit_encoders, self.seed)
-        return fit(blend.late_credit, traits, episodes, needs_state)
+        return fit(blend.late_credits, traits, episodes, needs_state)
 
     def _compressed(self, episodes: Episodes) -> Episodes:
         traits = self.traits(episodes.observation_space, episodes.action_space)

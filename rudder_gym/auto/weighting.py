@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from rudder_gym.auto.candidates import Candidate
 from rudder_gym.auto.foresight import ForesightFitter
 from rudder_gym.auto.hindsight import SOME_FIT_ERROR, is_hindsight, is_one_jump, is_step_reward
 from rudder_gym.core.criterion import SHARES, SIGNIFICANT, at_checkpoints, deserved_share, evidence
+from rudder_gym.core.estimator import predict_all
 from rudder_gym.core.validation import OutOfFold
 from rudder_gym.data.episodes import Episodes
 from rudder_gym.data.sampling import Fold, folds, off_median
@@ -154,8 +156,10 @@ class _Race:
         fitted = result.add_fold(candidate.model, (seen, unseen))
         curves = result.curves[-len(unseen) :]
         if fitted and self._foresight and not is_step_reward(result):
-            found = self._foresight(fitted.predict, candidate.traits, seen[-_VALUE_EPISODES:])
-            curves = list(map(found.completed, curves, unseen)) if found else curves
+            found = self._foresight(
+                partial(predict_all, fitted), candidate.traits, seen[-_VALUE_EPISODES:]
+            )
+            curves = found.completed(curves, unseen) if found else curves
         self._tests[name] += map(at_checkpoints, curves, (each.rewards for each in unseen))
 
     def _is_useless(self, name: str, evidence: float) -> bool:

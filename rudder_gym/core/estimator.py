@@ -23,6 +23,7 @@ from rudder_gym.core.registry import (
     model_names,
     registered_name,
 )
+from rudder_gym.core.rewards import settle
 from rudder_gym.core.trackers import BatchedTracker
 from rudder_gym.data.episodes import Episode, Episodes, all_equal
 from rudder_gym.data.matching import matched, matched_episodes
@@ -231,6 +232,12 @@ class Estimator(ReturnModel):
             return np.ones(len(episodes), bool)
         known = self._fingerprints  # older files have only their lower halves
         return np.isin(_fingerprints(episodes).astype(known.dtype), known)
+
+    def _redistribute_all(self, episodes: list[Episode]) -> list[np.ndarray]:
+        if type(self).redistribute is not Estimator.redistribute:
+            return super()._redistribute_all(episodes)
+        curves = zip(predict_all(self, episodes), episodes, strict=True)
+        return [settle(curve, episode.rewards, self.say) for curve, episode in curves]
 
     def _matched(self, episodes: Episodes) -> Episodes:
         return matched_episodes(episodes, self.schema) if self.schema else episodes

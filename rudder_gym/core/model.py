@@ -16,11 +16,12 @@ import numpy as np
 
 from rudder_gym._util.files import FilePath
 from rudder_gym._util.progress import progress
-from rudder_gym._util.trees import Path, Tree
+from rudder_gym._util.trees import Path, Tree, runs
 from rudder_gym.core.rewards import settle
 from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.data.sampling import folds
 
+_BATCH_STEPS = 4096
 is_quiet_fit = ContextVar("is_quiet_fit", default=False)
 """True inside `fitted_copy`, whose callers check `has_credit` and need no warning."""
 
@@ -123,13 +124,16 @@ class ReturnModel(ABC):
         """
         if not isinstance(episodes, Episodes):
             raise TypeError(f"relabel needs Episodes, got a {type(episodes).__name__}")
-        scored = zip(episodes, *out_of_fold(self, episodes), strict=True)
-        result = []
-        for given, episode, model in progress(list(scored), "relabelling"):
-            rewards = model.redistribute(episode) if len(episode) > 1 else episode.rewards
-            result.append(given.with_rewards(rewards))
-            if (rewards != episode.rewards).any():
-                result[-1].extras = given.extras | {"relabelled": True}
+        if max(map(len, episodes)) == 1:  # there is no other step to move a reward to
+            return episodes
+        read, scorers = out_of_fold(self, episodes)
+        result = list(episodes)
+        for model, indices in progress(_batches(read, scorers), "relabelling"):
+            paid = model._redistribute_all([read[index] for index in indices])
+            for index, rewards in zip(indices, paid, strict=True):
+                result[index] = episodes[index].with_rewards(rewards)
+                if (rewards != read[index].rewards).any():
+                    result[index].extras = episodes[index].extras | {"relabelled": True}
         return episodes.replaced(result)
 
     def describe(self) -> str:
@@ -150,6 +154,9 @@ class ReturnModel(ABC):
     def _needs_refit(self, episodes: Episodes) -> np.ndarray:
         """(N,) which of `episodes` must be relabelled out of fold. By default all of them."""
         return np.ones(len(episodes), bool)
+
+    def _redistribute_all(self, episodes: list[Episode]) -> list[np.ndarray]:
+        return list(map(self.redistribute, episodes))
 
     def _matched(self, episodes: Episodes) -> Episodes:
         """`episodes` as the model reads them."""
@@ -177,6 +184,18 @@ def out_of_fold(model: ReturnModel, episodes: Episodes) -> tuple[Episodes, list[
             stacklevel=3,
         )
     return episodes, [scorers.get(id(episode), model) for episode in episodes]
+
+
+def _batches(episodes: Episodes, scorers: list[ReturnModel]) -> list[tuple[ReturnModel, list[int]]]:
+    """Each scorer with the indices of its episodes, a few thousand steps at a time."""
+    own: dict[int, list[int]] = {}
+    for index, scorer in enumerate(scorers):
+        own.setdefault(id(scorer), []).append(index)
+    return [
+        (scorers[indices[0]], indices[run])
+        for indices in own.values()
+        for run in runs([len(episodes[index]) for index in indices], _BATCH_STEPS)
+    ]
 
 
 def fitted_copy(model: ReturnModel, episodes: Episodes, quiet: bool = True) -> ReturnModel:

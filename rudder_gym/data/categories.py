@@ -1,5 +1,6 @@
 """Categories that have names."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,5 +32,5 @@ class Enum(spaces.Discrete):
 
 
 def folded(name: str) -> str:
-    """`name` case-folded, with its whitespace normalised."""
-    return " ".join(name.split()).casefold()
+    """`name` case-folded, with its whitespace and its Unicode normalised."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()

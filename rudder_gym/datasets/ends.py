@@ -95,5 +95,5 @@ def differ(after: np.ndarray, before: np.ndarray) -> np.ndarray:
 
 def _stays_on(terminal: np.ndarray, is_end: np.ndarray) -> bool:
     repeats = np.count_nonzero(terminal[1:] & terminal[:-1] & ~is_end[:-1])
-    share = repeats / max(np.count_nonzero(terminal), 1)
+    share = repeats / (terminal.sum() or 1)
     return bool(repeats > 2 and share >= max(_MIN_REPEATED, _REPEATS_BY_CHANCE * terminal.mean()))

@@ -101,13 +101,15 @@ def load(
         raise TypeError(f"{min(unused)} does not apply to {kind} data")
     if kind == "table":
         from rudder_gym.datasets.tables.log import read_log
+        from rudder_gym.datasets.tables.roles import EXCLUDED, NOT_CHOSEN
 
         if (model := options.pop("like", None)) is not None:
             if not (schema := getattr(model, "schema", None)):
                 raise ValueError(f"like needs a model that was fitted on a table, got {model!r}")
             options["like"] = schema
         log = read_log(source, **options)
-        dropped = [each for each in log.roles["left out"] if not each.endswith("(excluded)")]
+        asked = f"({EXCLUDED})", f"({NOT_CHOSEN})"
+        dropped = [each for each in log.roles["left out"] if not each.endswith(asked)]
         for note in [f"left out: {', '.join(dropped)}"] * bool(dropped) + log.notes:
             warnings.warn(note, stacklevel=2)
         return log.episodes

@@ -11,6 +11,8 @@ from rudder_gym.encoding.entries import Entry
 _MAX_ONE_HOT_NUMBERS = 2**24
 MIN_CATEGORIES = 128
 """To bound memory, at most max(128, 2^24 / steps) categories become one-hot columns."""
+_EPISODES_PER_CODE = 4
+"""Beyond 128, named categories get one column for every 4 returns."""
 _LONG_VECTOR = 256
 """A vector with more numbers than this is screened."""
 _KEPT_OF_LONG = 128
@@ -77,6 +79,8 @@ def offered_columns(
     """The columns to measure, and whether categories that were seen are left out of them."""
     is_category = np.repeat([bool(e.sizes) for e in entries], [e.width for e in entries]) > 0
     limit = max(MIN_CATEGORIES, _MAX_ONE_HOT_NUMBERS // sum(map(trees.length, stacked)))
+    if any(len(entry.labels) > MIN_CATEGORIES for entry in entries):  # codes in a table
+        limit = min(limit, max(MIN_CATEGORIES, len(stacked) // _EPISODES_PER_CODE))
     if is_category.sum() <= MIN_CATEGORIES:
         return np.arange(len(is_category)), False
     edges = np.cumsum([0, *(entry.width for entry in entries)])

@@ -173,19 +173,31 @@ def _conditions(
     left = credit[is_taken] - credit[is_taken].mean()
     least, columns = _MIN_GAIN * (left @ left) + 1e-9 * (credit @ credit), list(columns)
     for _ in range(min(_MAX_CONDITIONS, len(columns))):
-        splits = [_best_split(c.values[is_taken], left, bool(c.labels)) for c in columns]
-        gain, value = splits[best := int(np.argmax([gain for gain, _ in splits]))]
+        splits = [_split(column, credit, is_taken, left) for column in columns]
+        gain, sides = splits[best := int(np.argmax([gain for gain, _ in splits]))]
         if gain <= least:
             return
-        column = columns.pop(best)
-        if column.labels:
-            text, holds = column.equal_to(value), column.values == value
-            sides = [(text, holds), (f"not {text}", ~holds)]
-        else:
-            sides = _halves(column, value)
+        del columns[best]
         for text, holds in sides:
             left[holds[is_taken]] -= left[holds[is_taken]].mean()
             yield text, holds & is_taken
+
+
+def _split(
+    column: _Column, credit: np.ndarray, is_taken: np.ndarray, left: np.ndarray
+) -> tuple[float, list[tuple[str, np.ndarray]]]:
+    """The sum of squares of `left` that a split on `column` explains, and its two sides."""
+    gain, value = _best_split(column.values[is_taken], left, bool(column.labels))
+    if column.labels:
+        text, holds = column.equal_to(value), column.values == value
+        sides = [(text, holds), (f"not {text}", ~holds)]
+    else:
+        sides = _halves(column, value)
+    others = [credit[holds & ~is_taken] for _, holds in sides]
+    if gain and all(map(len, others)):  # what holds for every action is no condition of this one
+        own = np.subtract(*(left[holds[is_taken]].mean() for _, holds in sides))
+        gain *= min((1 - (others[0].mean() - others[1].mean()) / own) ** 2, 1)
+    return gain, sides
 
 
 def _best_split(values: np.ndarray, targets: np.ndarray, is_category: bool) -> tuple[float, Any]:
@@ -205,7 +217,8 @@ def _estimate(
 ) -> tuple[int, int, float, float, float]:
     """The steps and episodes that are counted, their mean credit, and its interval."""
     counts, sums = np.bincount(owners, is_taken), np.bincount(owners, credit * is_taken)
-    steps, episodes, mean = int(counts.sum()), np.count_nonzero(counts), sums.sum() / counts.sum()
+    steps, episodes = int(counts.sum()), int(np.count_nonzero(counts))
+    mean = float(sums.sum() / steps)
     if episodes < 2:
         return steps, episodes, mean, -np.inf, np.inf
     # Episodes are the samples. The model's own error is what a regression of the unexplained
@@ -214,9 +227,6 @@ def _estimate(
     weights = np.linalg.pinv(np.column_stack([counts, np.bincount(owners) - counts]))[0]
     residuals = residuals - residuals.mean()
     error = np.sqrt(sampling + residuals.var(ddof=1) * (weights @ weights))
-    half, corrected = stats.t.ppf(0.975, episodes - 1) * error, mean + weights @ residuals
-    return (
-        steps,
-        int(episodes),
-        *map(float, (mean, min(mean, corrected) - half, max(mean, corrected) + half)),
-    )  # type: ignore[return-value]
+    half = float(stats.t.ppf(0.975, episodes - 1) * error)
+    low, high = sorted([mean, mean + float(weights @ residuals)])
+    return steps, episodes, mean, low - half, high + half

@@ -17,14 +17,14 @@ from rudder_gym.core.capabilities import timing_of
 from rudder_gym.core.model import ReturnModel, fitted_copy
 from rudder_gym.core.rewards import step_credits
 from rudder_gym.data.collecting import CHECKED_EPISODES, collect, require_single_env
-from rudder_gym.data.episodes import Episodes, all_equal
+from rudder_gym.data.episodes import Episode, Episodes, all_equal
 from rudder_gym.data.players import require_statistics
 from rudder_gym.data.sampling import folds, sample_of_log
 from rudder_gym.data.schema import schema_of
 from rudder_gym.data.successes import are_all_successes
 from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.evaluation.influence import action_share
-from rudder_gym.evaluation.report import MIN_EPISODES, MIN_OFF_MEDIAN, Diagnosis
+from rudder_gym.evaluation.report import Diagnosis
 
 _WANTED_STEPS = 25_000
 _WANTED_EPISODES = 64
@@ -73,7 +73,7 @@ def diagnose(
     leaks = getattr(schema_of(episodes[0]), "leaks", ())
     leaks = tuple(name for name in leaks if not keys or name in keys)
     report = Diagnosis(len(episodes), sum(map(len, episodes)), off_median, leaks=leaks)
-    if len(episodes) < MIN_EPISODES or off_median < MIN_OFF_MEDIAN or report.steps == len(episodes):
+    if not report.is_testable:
         return report
     return _measured(report, model, episodes, np.random.default_rng(seed))
 
@@ -87,7 +87,7 @@ def _episodes_of(source: Any, policy: Any, seed: int, vec_normalize: Any) -> Epi
         return sample
     if hasattr(source, "reset"):
         require_single_env(source, "diagnose")
-        played, steps = [], 0
+        played, steps = list[Episode](), 0
         while steps < (_WANTED_STEPS if len(played) >= _WANTED_EPISODES else _MAX_STEPS):
             played += collect(source, 1, policy, seed + len(played), vec_normalize=vec_normalize)
             if vec_normalize is None and len(played) == CHECKED_EPISODES:

@@ -100,7 +100,8 @@ def _partial_r2(
     is_significant = gains.mean(axis=0) * np.sqrt(len(gains) - 1) > _SIGNIFICANT_T * gains.std(
         axis=0
     )
-    return float((is_significant * gains.sum(axis=0) / (without_action.sum(axis=0) + 1e-12)).max())
+    shares = gains.sum(axis=0) / (without_action.sum(axis=0) + 1e-12)
+    return float(shares[is_significant].max(initial=0))
 
 
 def _context(episode: EncodedEpisode, credit: np.ndarray) -> np.ndarray:

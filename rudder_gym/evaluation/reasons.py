@@ -107,7 +107,11 @@ def named(episode: Episode, root: str, path: trees.Path) -> tuple[str, Sequence[
 def _as_text(value: np.generic, labels: Sequence[str]) -> str:
     if labels:
         return labels[int(value)] or "empty"
-    return f"{value:.3g}" if isinstance(value, np.floating) else str(value)
+    return (
+        f"{value:.{3 if abs(value) < 1000 else 6}g}"
+        if isinstance(value, np.floating)
+        else str(value)
+    )
 
 
 def _listed(texts: list[str]) -> str:

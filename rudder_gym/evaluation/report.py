@@ -59,6 +59,12 @@ class Diagnosis:
         return self._verdict()[1]
 
     @property
+    def is_testable(self) -> bool:
+        """Whether a model was tried: on enough episodes that differ, and that leak nothing."""
+        is_enough = self.episodes >= MIN_EPISODES and self.unusual_returns >= MIN_OFF_MEDIAN
+        return is_enough and self.steps > self.episodes and not self.leaks
+
+    @property
     def needs_more_episodes(self) -> bool:
         """Whether a model still improves with the number of episodes."""
         return self.explained - max(self.explained_by_half, 0) > _MIN_IMPROVEMENT
@@ -110,7 +116,7 @@ class Diagnosis:
 
     def _findings(self) -> list[str]:
         found = [f"Examined {self.episodes:,} episodes, with {self.steps:,} steps."]
-        if self.episodes < MIN_EPISODES or self.unusual_returns < MIN_OFF_MEDIAN:
+        if not self.is_testable:
             return found
         if not self.late_share:
             return [*found, "All reward comes on time."]

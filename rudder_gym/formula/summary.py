@@ -33,6 +33,8 @@ _MIN_TERM_SIZE = 0.02
 """A term is printed if its standard deviation exceeds this share of the credit's."""
 _MIN_SHARE = 0.5
 """The printed terms must account for this share of the variance of the credit."""
+_MAX_OUTSIDE_SPAN = 0.01
+"""A fold has found a term if its own terms leave less than this share of its variance."""
 _UNSTABLE = "No short formula of its credit is stable across folds."
 
 
@@ -91,15 +93,11 @@ def _summary_of(
     fits = [(RewardRegression(each, features), each) for each in targets]
     best, paid = min(fits, key=lambda each: each[0].error / (each[0].variance or 1.0))
 
-    def search(fold: list[EncodedEpisode]) -> np.ndarray:
+    def search(fold: list[EncodedEpisode]) -> Formula | None:
         is_paid = any(episode.rewards[:-1].any() for episode in fold)
-        return RewardRegression(fold, features).on_time.formula.terms if is_paid else np.zeros(0)
+        return RewardRegression(fold, features).on_time.formula if is_paid else None
 
-    formula = best.on_time.formula
-    earned = np.concatenate([best.on_time.earned(episode)[:-1] for episode in paid])
-    shown, share = _stable(
-        formula, earned, np.concatenate([e.rewards[:-1] for e in paid]), paid, search
-    )
+    shown, share = _stable(best.on_time.formula, paid, search, are_credited=True)
     if share < _MIN_SHARE:
         return [_UNSTABLE]
     return [
@@ -109,41 +107,54 @@ def _summary_of(
 
 
 def _formula_lines(formula: Formula, episodes: list[EncodedEpisode]) -> list[str]:
-    each = [formula.earned(episode.steps(), np.arange(len(episode))) for episode in episodes]
     returns = np.array([episode.total_reward for episode in episodes])
-    is_exact = np.var(returns - [part.sum() for part in each]) <= EXACT * returns.var()
-    if is_exact and len(episodes) > 2 * len(formula.terms):
+    misses = returns - [_earned(formula, episode).sum() for episode in episodes]
+    if misses.var() <= EXACT * returns.var() and len(episodes) > 2 * len(formula.terms):
         return ["Each step earns", *formula.lines()]
 
-    def search(fold: list[EncodedEpisode]) -> np.ndarray:
-        has_variance = not all_equal(np.array([episode.total_reward for episode in fold]))
-        return explain_returns(fold, formula.features)[0] if has_variance else np.zeros(0)
+    def search(fold: list[EncodedEpisode]) -> Formula | None:
+        if all_equal(np.array([episode.total_reward for episode in fold])):
+            return None
+        return Formula(formula.features, *explain_returns(fold, formula.features)[:2])
 
-    earned = np.concatenate(each)
-    shown, share = _stable(formula, earned, earned.sum(axis=1), episodes, search)
+    shown, share = _stable(formula, episodes, search, are_credited=False)
     if share < _MIN_SHARE:
         return [_UNSTABLE]
     return [f"Terms that every fold finds make up {share:.0%} of how its credit varies:", *shown]
 
 
+def _earned(formula: Formula, episode: EncodedEpisode) -> np.ndarray:
+    return formula.earned(episode.steps(), np.arange(len(episode)))
+
+
 def _stable(
     formula: Formula,
-    earned: np.ndarray,
-    credit: np.ndarray,
     episodes: list[EncodedEpisode],
-    search: Callable[[list[EncodedEpisode]], np.ndarray],
+    search: Callable[[list[EncodedEpisode]], Formula | None],
+    are_credited: bool,
 ) -> tuple[list[str], float]:
-    """The largest terms that `search` finds in every fold, and their R² for the `credit` (N,).
+    """The largest terms that `search` finds in every fold, and their R² for the credit.
 
-    `earned` (N, M) is what each term pays on those steps.
+    That is the formula's own, or the rewards before the last if the episodes `are_credited`. A
+    term counts as found if it lies in the span of a fold's terms, since there are many ways to
+    write a sum of one-hot columns.
     """
+    steps = slice(-1 if are_credited else None)
+
+    def values(formula: Formula) -> np.ndarray:
+        earned = np.concatenate([_earned(formula, episode)[steps] for episode in episodes])
+        return earned - earned.mean(axis=0)
+
+    earned = values(formula)
+    credit = np.concatenate([e.rewards[steps] for e in episodes]) if are_credited else earned.sum(1)
     sizes = earned.std(axis=0) / (credit.std() or 1.0)
-    shown = [index for index in np.argsort(-sizes) if sizes[index] > _MIN_TERM_SIZE]
+    shown = np.argsort(-sizes)[: np.count_nonzero(sizes > _MIN_TERM_SIZE)]
     for fold in range(FOLDS):
-        if shown:
-            found = search([e for i, e in enumerate(episodes) if i % FOLDS != fold]).tolist()
-            shown = [index for index in shown if formula.terms[index].tolist() in found]
-    if not (shown := shown[:_MAX_TERMS]):
-        return [], 0.0
-    lines, left = formula.lines(), np.var(credit - earned[:, shown].sum(axis=1))
-    return [lines[index] for index in shown], float(1 - left / (credit.var() or 1.0))
+        training = [episode for index, episode in enumerate(episodes) if index % FOLDS != fold]
+        if not (len(shown) and (found := search(training)) and len(found.terms)):
+            return [], 0.0
+        basis, own = values(found), earned[:, shown]
+        left = own - basis @ np.linalg.lstsq(basis, own, rcond=None)[0]
+        shown = shown[left.var(axis=0) < _MAX_OUTSIDE_SPAN * own.var(axis=0)]
+    lines, left = formula.lines(), credit - earned[:, shown[:_MAX_TERMS]].sum(axis=1)
+    return [lines[index] for index in shown[:_MAX_TERMS]], float(1 - left.var() / credit.var())

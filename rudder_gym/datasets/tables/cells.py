@@ -62,6 +62,7 @@ class Cells:
     def names(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's index among the distinct texts, and those. 1 and 1.0 are one text."""
         codes, texts = pd.factorize(self.text(column))
+        texts = texts.str.normalize("NFKC")
         merged, texts = pd.factorize(texts.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True))
         return merged[codes], texts.to_numpy(object)
 
@@ -72,9 +73,11 @@ class Cells:
 
     def numbers(self, column: int) -> np.ndarray | None:
         """Floats, with NaN where one is missing; or None if the column is text."""
-        first, *others = self._readings(column) or [None]
+        if not (readings := self._readings(column)):
+            return None
+        first, *others = readings
         for other in others:
-            if (differs := (other != first) & ~np.isnan(other)).any():  # type: ignore[arg-type]
+            if (differs := (other != first) & ~np.isnan(other)).any():
                 self.refuse(differs.argmax(), column, _WHICH_FIRST)
         return first
 

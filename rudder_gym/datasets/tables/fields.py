@@ -65,6 +65,7 @@ def read_observations(
     columns: dict[str, Column] = {}
     names, edges = cells.table.names, rows.shown_edges
     starts = np.repeat(edges[:-1], np.diff(edges))
+    has_row = rows.observed(np.ones(len(cells.rows), bool), np.zeros(len(cells.rows), bool))
     unread = {names[c]: _observed(cells, roles, rows, c) for c in roles.flags.values()}
     for column in roles.observation:
         name, values = names[column], _observed(cells, roles, rows, column)
@@ -83,7 +84,7 @@ def read_observations(
             goes_back = (np.diff(values) < 0) & (np.diff(starts) == 0)
             if cells.kinds.get(column) == "date" and roles.order is None and goes_back.any():
                 notes.append(f"dates in column {name!r} go back in an episode; is it the order?")
-            fill = float(np.nanmedian(values))
+            fill = float(np.nanmedian(values[has_row]))
             columns[name] = Column(values, fill=fill)
             if (is_missing := np.isnan(values)).any():
                 columns[name] = Column(filled(values, starts, fill), fill=fill)

@@ -11,6 +11,8 @@ from rudder_gym.datasets.ends import FLAG_NAMES
 from rudder_gym.datasets.tables.files import Table, matches
 
 NEW_COLUMN = "redistributed_reward"
+EXCLUDED, NOT_CHOSEN = "excluded", "not chosen"
+"""Why a column is left out, if the user has decided that."""
 _INDEX = r"|unnamed: \d+(?:\.\d+)?|__index_level_\d+__"
 """What pandas, R and Arrow call the column of a saved index."""
 Names = str | Sequence[str]
@@ -51,7 +53,7 @@ class Roles:
         categorical: Names,
     ) -> Roles:
         """From the options of `datasets.load`."""
-        left_out = dict.fromkeys(_find(table, exclude), "excluded")
+        left_out = dict.fromkeys(_find(table, exclude), EXCLUDED)
         if episode is None:
             episode = ["episode"] if "episode" in map(folded, table.names) else []
         ids, paid = _find(table, episode), _one(table, reward)
@@ -70,7 +72,7 @@ class Roles:
                 left_out[column] = "an earlier result" if name == NEW_COLUMN else "an index"
         seen = [column for column in rest if column not in left_out]
         if observation is not None:
-            seen = [c for c in _find(table, observation) if left_out.get(c) != "excluded"]
+            seen = [c for c in _find(table, observation) if left_out.get(c) != EXCLUDED]
             if paid in seen:
                 raise ValueError("the reward cannot be part of the observation")
             left_out = {column: why for column, why in left_out.items() if column not in seen}
@@ -83,6 +85,8 @@ class Roles:
             if name in free
         }
         seen = [column for column in seen if column not in following.values()]
+        used = {*seen, *flags.values(), *following.values(), *left_out}
+        left_out |= {column: NOT_CHOSEN for column in rest if column not in used}
         listed = set(_find(table, categorical))
         is_chosen = observation is not None
         return cls(ids, chosen, paid, times, seen, listed, flags, following, is_chosen, left_out)

@@ -101,8 +101,8 @@ def _episode_codes(cells: Cells, columns: list[int]) -> tuple[np.ndarray, list[s
         for is_bad, cause in (
             (names == "", "each row needs its episode"),
             (
-                names.str.casefold().duplicated(),
-                "another episode's name differs by letter case alone",
+                names.str.casefold().str.rstrip(".").duplicated(),
+                "another episode's name differs only by letter case or a full stop",
             ),
             (names.str.fullmatch(r"\d[.,]\d+[eE]\+\d+"), "that is rounded; save the names as text"),
         ):

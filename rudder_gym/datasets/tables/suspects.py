@@ -20,7 +20,7 @@ def why_no_feature(values: np.ndarray, edges: np.ndarray, max_categories: int) -
     """Why these observed `values` would teach nothing, or "". Episodes begin at `edges`."""
     is_text = values.dtype == object
     is_filled = values != "" if is_text else ~np.isnan(values)
-    if not is_filled.any():
+    if not np.delete(is_filled, edges[1:] - 1).any():
         return "empty"
     codes = pd.factorize(values)[0] if is_text else values
     firsts = edges[:-1]
@@ -42,7 +42,7 @@ def why_no_feature(values: np.ndarray, edges: np.ndarray, max_categories: int) -
 def only_orders(values: np.ndarray) -> bool:
     """Whether numbers, in the order of the rows of several episodes, only rise or only fall."""
     changes = np.diff(values)
-    return np.count_nonzero(changes) >= _MIN_DISTINCT and not (changes.min() < 0 < changes.max())
+    return bool(np.count_nonzero(changes) >= _MIN_DISTINCT and changes.min() * changes.max() >= 0)
 
 
 def gives_away(values: np.ndarray, edges: np.ndarray, returns: np.ndarray, is_text: bool) -> bool:
