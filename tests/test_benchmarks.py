@@ -91,8 +91,10 @@ def test_the_milestone_measure_compares_equal_windows_and_leaves_out_the_ends():
         def predict(self, episode):
             return np.cumsum([9, 0.1, 0, 1, 2, 0, -0.3, 0, 9])
 
+    model = Given()
+    model.say = 1.0
     episode = rg.Episode(np.arange(10) > 6, np.zeros(9), np.zeros(9))
-    found = milestones.measure(Given(), [episode], [[3]])
+    found = milestones.measure(model, [episode], [[3]])
     # The pairs that are clear of the milestone have 0.1, 0.1, -0.3, -0.3 and 0.
     assert (found["ratio"], found["ratio_to_changes"]) == pytest.approx((3 / 0.16, 3 / 0.3))
 
