@@ -5,11 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from benchmarks.runner import Row
-
-_RESAMPLES = 2000
 
 
 def select(rows: Iterable[Row], **wanted: Any) -> list[Row]:
@@ -20,24 +17,6 @@ def select(rows: Iterable[Row], **wanted: Any) -> list[Row]:
 def distinct(rows: Iterable[Row], key: str) -> list[Any]:
     """The values of `key`, in order of appearance."""
     return list(dict.fromkeys(row[key] for row in rows))
-
-
-def interquartile_mean(values: ArrayLike) -> np.ndarray:
-    """The mean of the middle half along the last axis. Values at its edges count in part."""
-    ordered = np.sort(np.asarray(values, dtype=float), axis=-1)
-    weights = np.diff(np.clip(np.linspace(0, 1, ordered.shape[-1] + 1), 0.25, 0.75))
-    return ordered @ weights * 2
-
-
-def bootstrap_picks(count: int) -> np.ndarray:
-    """Indices of bootstrap samples, one sample a row. They depend on `count` alone."""
-    return np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
-
-
-def resampled(values: ArrayLike) -> np.ndarray:
-    """Interquartile means of bootstrap samples. Equally many values are resampled in pairs."""
-    values = np.asarray(values, dtype=float)
-    return interquartile_mean(values[bootstrap_picks(len(values))])
 
 
 def with_interval(centre: float | np.ndarray, samples: np.ndarray, digits: int) -> str:

@@ -1,6 +1,7 @@
-"""The `rudder-gym` command: check recorded play, fit a model on it, explain it, relabel it."""
+"""The `rudder-gym` command: check, fit, explain and relabel recorded play, or compare agents."""
 
 import argparse
+import json
 import signal
 import sys
 import warnings
@@ -68,7 +69,7 @@ def _report(kind: str, message: object) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="rudder-gym", description=__doc__)
-    commands = parser.add_subparsers(required=True, metavar="{check,fit,explain,relabel}")
+    commands = parser.add_subparsers(required=True, metavar="{check,fit,explain,relabel,compare}")
     check = commands.add_parser("check", help="say whether redistribution should help")
     fit = commands.add_parser("fit", help="fit a model, with a held-out score")
     explain = commands.add_parser("explain", help="which actions and steps earned the credit")
@@ -104,7 +105,51 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--keys", nargs="+", help="the observation entries to use")
     for command in (check, fit, relabel):
         command.add_argument("--seed", type=int, default=0)
+    _add_compare(commands.add_parser("compare", help="train an agent with and without the wrapper"))
     return parser
+
+
+def _add_compare(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=_compare)
+    add = command.add_argument
+    add("env", metavar="ENV_ID", help="such as CartPole-v1, or my_module:MyEnv-v0")
+    add("--algorithm", default="PPO", help="of stable-baselines3 or sb3-contrib (default: PPO)")
+    add("--steps", type=int, default=100_000, help="of each run (default: 100,000)")
+    add("--seeds", type=int, default=4, help="default: 4")
+    add("--n-envs", type=int, default=1, help="default: 1")
+    add("--agent-options", type=json.loads, metavar="JSON", help="""such as '{"n_steps": 128}'""")
+    add("--normalize", action="store_true", help="put VecNormalize on every arm")
+    add("--folder", help="keeps finished runs, from which the same command resumes")
+    add("-o", "--output", metavar="PICTURE", type=Path, help="save the curves")
+
+
+def _compare(options: argparse.Namespace) -> None:
+    import gymnasium as gym
+    import stable_baselines3
+
+    from rudder_gym.sb3 import compare
+
+    library = stable_baselines3 if hasattr(stable_baselines3, options.algorithm) else None
+    library = library or require("sb3_contrib", extra="benchmarks")
+    if not isinstance(algorithm := getattr(library, options.algorithm, None), type):
+        raise ValueError(f"stable-baselines3 and sb3-contrib have no {options.algorithm!r}")
+    if options.output:
+        require("matplotlib", extra="plot")
+    sys.path.append("")  # as with `python -m`, an id may name a module in this folder
+    names = "steps", "seeds", "n_envs", "agent_options", "normalize", "folder"
+    try:
+        result = compare(options.env, algorithm, **{name: getattr(options, name) for name in names})
+    except (gym.error.Error, TypeError, AssertionError) as error:  # a bad id, option or space
+        raise ValueError(error) from None
+    print(result)
+    if options.output:
+        _save_picture(result.plot(), options.output)
+
+
+def _save_picture(figure: Any, path: Path) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=130, format=path.suffix[1:] or "png")
+    print(f"Saved {path}.")
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -205,9 +250,7 @@ def _explain(options: argparse.Namespace) -> None:
         print(f"{step.step:8}  {step.credit:+9.3g}  {step.changes}")
     labels = {step.step: step.changes for step in steps}
     figure = plot_credit(model, episode, labels=labels, ax=figure and lower.subplots())
-    with replacing(options.output) as partial:
-        figure.savefig(partial, dpi=130, format=options.output.suffix[1:] or "png")
-    print(f"Saved {options.output}.")
+    _save_picture(figure, options.output)
 
 
 def _episode_index(episodes: Episodes, wanted: str | None) -> int:

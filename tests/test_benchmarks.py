@@ -14,7 +14,7 @@ from benchmarks.demonstrations import milestones
 from benchmarks.key_chest import grid
 from benchmarks.key_chest.report import published_scores
 from benchmarks.runner import run_cells
-from benchmarks.summaries import interquartile_mean
+from rudder_gym.sb3.comparison.bootstrap import interquartile_mean
 
 ROOT = Path(__file__).parents[1]
 

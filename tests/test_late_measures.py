@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.agents.late import command, measures, results, tasks
+from benchmarks.agents.late import command, results, tasks
 from benchmarks.agents.tasks import EVALUATION_SEED
+from rudder_gym.sb3.comparison import curves as measures
 
 TIME = measures.stretch_centres(measures.POINTS)
 

@@ -15,15 +15,9 @@ import numpy as np
 from benchmarks import figures
 from benchmarks.agents.tasks import RIVALS, TASKS, train
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import (
-    distinct,
-    interquartile_mean,
-    markdown_table,
-    publish,
-    resampled,
-    select,
-    with_interval,
-)
+from benchmarks.summaries import distinct, markdown_table, publish, select, with_interval
+from rudder_gym.sb3.comparison.bootstrap import clearly_above, interquartile_mean, resampled
+from rudder_gym.sb3.comparison.curves import learning_curve as curve_of
 
 SEEDS = 5
 PUBLISHED = Path(__file__).parents[1] / "results" / "agents.csv"
@@ -53,11 +47,6 @@ def share_of_gain(ours: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
         for summary in (interquartile_mean, resampled)
     )
     return with_interval(centre, samples, 2)
-
-
-def clearly_above(high: np.ndarray, low: np.ndarray) -> bool:
-    """Whether the 95% interval of the difference of interquartile means lies above 0."""
-    return bool(np.percentile(resampled(high) - resampled(low), 2.5) > 0)
 
 
 def summarised(run: Row) -> Row:
@@ -154,11 +143,7 @@ def _edges(steps: int, points: int = _CURVE_POINTS) -> np.ndarray:
 
 def learning_curve(run: Row, points: int = _CURVE_POINTS) -> np.ndarray:
     """The mean true return in each of equal stretches of training."""
-    edges = _edges(run["steps"], points)
-    counts, totals = (
-        np.histogram(run["ends"], edges, weights=w)[0] for w in (None, run["returns"])
-    )
-    return np.interp(edges[1:], edges[1:][counts > 0], totals[counts > 0] / counts[counts > 0])
+    return curve_of(run["ends"], run["returns"], run["steps"], points)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -19,6 +19,7 @@ from benchmarks.envs.natural.scored import DenseReward
 from rudder_gym.data.pictures import is_picture
 from rudder_gym.envs.key_chest import ExactModel
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
+from rudder_gym.sb3.comparison.arms import UNDISCOUNTED_OPTIONS, SpreadEvenly, true_returns
 
 EVALUATION_SEED = 9_000
 
@@ -29,28 +30,6 @@ class EndsAtTimeLimit(gym.Wrapper):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated or truncated, False, info
-
-
-class SpreadEvenly(BaseCallback):
-    """Gives each step in one env's replay buffer an equal share of its episode's return.
-
-    Until an episode ends, its steps get the share of the episode before.
-    """
-
-    def _on_training_start(self) -> None:
-        self._start, self._total, self._share = 0, 0.0, 0.0
-
-    def _on_step(self) -> bool:
-        return True
-
-    def _on_rollout_end(self) -> None:
-        buffer = self.locals["replay_buffer"]
-        self._total += buffer.rewards[buffer.pos - 1, 0]
-        buffer.rewards[buffer.pos - 1, 0] = self._share
-        if buffer.dones[buffer.pos - 1, 0]:
-            self._share = self._total / (buffer.pos - self._start)
-            buffer.rewards[self._start : buffer.pos, 0] = self._share
-            self._start, self._total = buffer.pos, 0.0
 
 
 @dataclass(frozen=True)
@@ -221,7 +200,7 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
         venv = VecRedistribution(venv, model, preserve_return=settles, seed=seed)
     if task.normalize:
         venv = VecNormalize(venv, norm_obs=not is_picture(venv.observation_space))
-    settings = task.settings | ({"gamma": 1.0, "gae_lambda": 1.0} if arm == "undiscounted" else {})
+    settings = task.settings | (UNDISCOUNTED_OPTIONS if arm == "undiscounted" else {})
     algorithm: Any = MaskablePPO if task.masked else task.algorithm
     return algorithm("MlpPolicy", venv, seed=seed, **settings), monitors
 
@@ -242,10 +221,7 @@ def trained_agent(spec: Task, arm: str, seed: int, steps: int) -> tuple[Any, dic
     elif arm == "ircr":
         callback = RedistributionCallback("ircr")
     agent.learn(steps, callback=callback)
-    ends = np.concatenate([np.cumsum(m.get_episode_lengths()) * spec.envs for m in monitors])
-    returns = np.concatenate([monitor.get_episode_rewards() for monitor in monitors])
-    order = np.argsort(ends, kind="stable")[: np.count_nonzero(ends <= steps)]
-    return agent, {"ends": ends[order], "returns": returns[order]}
+    return agent, true_returns(monitors, steps)
 
 
 def evaluate(task: Task, agent: Any | None) -> float:

@@ -13,7 +13,8 @@ import numpy as np
 from benchmarks import figures
 from benchmarks.gridworld import q_learning
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import bootstrap_picks, markdown_table, publish, with_interval
+from benchmarks.summaries import markdown_table, publish, with_interval
+from rudder_gym.sb3.comparison.bootstrap import bootstrap_picks
 
 EPISODES, RUNS, BLOCK = 1000, 50, 10
 SEEDS = {"tuning": 1, "reporting": 0}

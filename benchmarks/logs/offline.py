@@ -21,15 +21,9 @@ from benchmarks.agents.tasks import EVALUATION_SEED
 from benchmarks.credit.agreement import withheld
 from benchmarks.envs import catalog
 from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import (
-    interquartile_mean,
-    markdown_table,
-    publish,
-    resampled,
-    select,
-    with_interval,
-)
+from benchmarks.summaries import markdown_table, publish, select, with_interval
 from rudder_gym.datasets.arrays import as_arrays
+from rudder_gym.sb3.comparison.bootstrap import interquartile_mean, resampled
 
 RIVALS = ("raw", "spread")
 ARMS = (*RIVALS, "ours", "control", "limit")

@@ -14,7 +14,8 @@ import torch
 from benchmarks.agents import comparison
 from benchmarks.agents.tasks import DISPATCH, TASKS, Task, build_agent
 from benchmarks.runner import Row
-from benchmarks.summaries import interquartile_mean, markdown_table, select
+from benchmarks.summaries import markdown_table, select
+from rudder_gym.sb3.comparison.bootstrap import interquartile_mean
 
 LIGHT_TASKS = ("trade", "dispatch", "key-to-door", "lunar-lander", "minatar-breakout", "icu-sepsis")
 RACED_TASKS = ("lagged", "trade", "dose", "key-to-door", "repeat-previous", "lunar-lander")

@@ -107,11 +107,11 @@ class Diagnosis:
         if not self.action_share:
             return False, (
                 "the credit goes to things that the actions were not seen to change. If they act "
-                "slowly, compare a short run with and without the wrapper."
+                "slowly, test the wrapper with rudder_gym.sb3.compare."
             )
         return True, (
-            "add RewardRedistribution, or relabel the logs. Online, also try gamma=1 and "
-            "gae_lambda=1 without it, which can do as well on an easy task."
+            "add RewardRedistribution, or relabel the logs. An unwrapped agent may do as well on "
+            "an easy task, which only training shows: use rudder_gym.sb3.compare."
         )
 
     def _findings(self) -> list[str]:

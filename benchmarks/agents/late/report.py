@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import figures
-from benchmarks.agents.comparison import COLOURS, clearly_above, share_of_gain
-from benchmarks.agents.late import measures
+from benchmarks.agents.comparison import COLOURS, share_of_gain
 from benchmarks.agents.late.results import Group
 from benchmarks.agents.late.tasks import DEFAULT_GAMMA, HELD_OUT
 from benchmarks.agents.tasks import RIVALS
-from benchmarks.summaries import interquartile_mean, markdown_table, resampled, with_interval
+from benchmarks.summaries import markdown_table, with_interval
+from rudder_gym.sb3.comparison import curves as measures
+from rudder_gym.sb3.comparison.bootstrap import clearly_above, interquartile_mean, resampled
 
 _LABELS = {"limit": "dense"}
 _HEADER = ["Task (steps)", "Arm", "Final return", "Area", "Speed-up", "Share of gap"]

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.agents.comparison import learning_curve
-from benchmarks.agents.late import measures
 from benchmarks.agents.tasks import RIVALS
 from benchmarks.runner import Row
 from benchmarks.summaries import distinct, select
+from rudder_gym.sb3.comparison import curves as measures
 
 PUBLISHED = Path(__file__).parents[2] / "results" / "late.csv"
 

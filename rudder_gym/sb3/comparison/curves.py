@@ -7,14 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
-from benchmarks.agents.comparison import clearly_above
-from benchmarks.summaries import bootstrap_picks, interquartile_mean
+from rudder_gym.sb3.comparison.bootstrap import bootstrap_picks, clearly_above, interquartile_mean
 
 POINTS = 32
 # On a plateau, noise would decide when the whole of the gain is reached.
 SHARE_OF_GAIN = 0.95
+
+
+def learning_curve(
+    ends: ArrayLike, returns: ArrayLike, steps: int, points: int = POINTS
+) -> np.ndarray:
+    """The curve of episodes with these `returns`, which ended after `ends` of all `steps`."""
+    edges = np.linspace(0, steps, points + 1)
+    counts, totals = (np.histogram(ends, edges, weights=each)[0] for each in (None, returns))
+    return np.interp(edges[1:], edges[1:][counts > 0], totals[counts > 0] / counts[counts > 0])
 
 
 def final_return(curves: np.ndarray) -> np.ndarray:
