@@ -148,6 +148,31 @@ def test_beside_rewards_on_time_an_advance_is_discounted_if_the_agent_times_the_
     assert checked > 2
 
 
+class Sales(Offset):
+    """Each action 1 adds 1 to a stock, and a sale pays for it: on action 2, or every 5 steps."""
+
+    action_space = gym.spaces.Discrete(3)
+
+    def step(self, action):
+        self.time, self.total = self.time + 1, self.total % 100 + (action == 1)
+        ended = self.time == 3 * LENGTH
+        is_sold = ended or (action == 2 if self.varies else self.time % 5 == 0)
+        reward, self.total = (self.total + 1, 0) if is_sold else (0, self.total)
+        return np.zeros(1, np.float32), float(reward), ended, False, {}
+
+
+@pytest.mark.parametrize(("varies", "rate"), [(True, 0.1), (False, 0)])
+def test_an_advance_on_a_segment_is_discounted_unless_it_has_a_fixed_period(varies, rate):
+    envs = make_vec_env(Sales, 1, 0, env_kwargs={"varies": varies})
+    true = Recorded(envs)
+    paid = Recorded(inner := VecRedistribution(true, rg.AutoModel(candidates=["sparse"])))
+    agent = A2C("MlpPolicy", paid, n_steps=30, gamma=0.9, learning_rate=0, seed=0).learn(1500)
+    given, own = (np.ravel(each.rewards[-30:]) for each in (paid, true))
+    assert inner.model.say == 1 and np.cumsum(given - own).max() > 0.9
+    expected = given - rate * np.cumsum(given - own)
+    np.testing.assert_allclose(agent.rollout_buffer.rewards[1:, 0], expected[1:], atol=1e-3)
+
+
 @pytest.mark.parametrize("case", [{"on_time": True}, {"attach": False}])
 def test_nothing_changes_with_rewards_on_time_or_without_attach(case):
     buffer, given, _ = trained(**case)

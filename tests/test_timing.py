@@ -29,7 +29,7 @@ def last(reward):
 def test_a_final_reward_is_all_late():
     episodes, _ = episodes_paid(lambda earned, _: last(earned.sum()))
     timing, late = rg.AutoModel().find_late_reward(episodes)
-    assert timing == (AT_THE_END, None, STEPS)
+    assert timing == (AT_THE_END, None, STEPS, False)
     np.testing.assert_array_equal(late.returns, episodes.returns)
 
 

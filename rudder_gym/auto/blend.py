@@ -83,9 +83,10 @@ class Blend(Fitted):
         """Whether the last step pays for what earlier steps did, beside any rewards on time."""
         return self.is_all_late() or (self.timing.kind == ON_TIME and self.is_compared())
 
-    def is_paid_for_ending(self) -> bool:
-        """Whether, beside rewards on time, a late one waits for an end that the agent times."""
-        return self.timing.kind == ON_TIME and not self.timing.horizon
+    def is_timed_by_agent(self) -> bool:
+        """Whether the agent decides when a late reward is paid, as by a sale or a delivery."""
+        is_at_its_end = self.timing.kind == ON_TIME and not self.timing.horizon
+        return self.timing.ends_by_event or (is_at_its_end and self.is_compared())
 
     def is_compared(self) -> bool:
         """Whether it has members that were cross-validated on a late reward, and do not imitate."""
@@ -162,9 +163,9 @@ class Blend(Fitted):
                 part.check_spaces(observation_space, action_space)
 
     def to_state(self) -> dict[str, Any]:
-        kind, lags, horizon = self.timing
+        kind, lags, *rest = self.timing
         return {
-            "timing": [kind, lags and lags.to_state(), horizon],
+            "timing": [kind, lags and lags.to_state(), *rest],
             "weighting": self.weighting,
             "members": {name: require_estimator(m).to_state() for name, m in self.members.items()},
             "bound": self.bound,
@@ -174,12 +175,12 @@ class Blend(Fitted):
     @classmethod
     def from_state(cls, state: dict[str, Any], features: FeatureFunction | None) -> Blend:
         """The inverse of `to_state`."""
-        kind, lags, horizon = state["timing"]
+        kind, lags, *rest = state["timing"]
         lags = lags and LagFit.from_state(lags, features, LagPredictor.from_state)
         members = {name: part_from_state(m, features) for name, m in state["members"].items()}
         foresight = state["foresight"] and Foresight.from_state(state["foresight"], features)
         weighting, bound = Weighting(*state["weighting"]), Bound(*state["bound"])
-        return cls(Timing(kind, lags, horizon), weighting, members, bound, foresight)
+        return cls(Timing(kind, lags, *rest), weighting, members, bound, foresight)
 
     def late_credits(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
         """(T,) the members' weighted predictions, for each of `episodes`."""

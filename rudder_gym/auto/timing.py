@@ -57,11 +57,13 @@ class Timing(NamedTuple):
             of the last reward.
         lags: Predicts the lagged reward that is pending, if there is any.
         horizon: The length of every episode, or 0 if they differ.
+        ends_by_event: Whether it pays in segments that have no fixed period.
     """
 
     kind: str
     lags: LagFit | None
     horizon: int
+    ends_by_event: bool = False
 
 
 def find_timing(
@@ -87,7 +89,8 @@ def find_timing(
         # Other entries may explain more than events do. Pooled pictures would not.
         limit = _EVENT_ERROR if steps < np.inf else _NOISY_ERROR
         if found := _by_events(whole, frames_reader.model, density, limit):
-            return Timing(found[0], None, horizon), found[1]
+            by_event = found[0] == IN_SEGMENTS and not _is_periodic(episodes)
+            return Timing(found[0], None, horizon, by_event), found[1]
     episodes = latest(episodes, steps)
     encoders = fit_encoders(episodes)
     encoded = encoders.encode(episodes)
@@ -104,7 +107,8 @@ def find_timing(
                 limit = max(limit, _CLOSE_ERROR * per_step.variance)
         parts = encoders.encode(segments)
         if _are_sums(parts, features, min(limit, error / density)) or _build_up(parts, features):
-            return Timing(IN_SEGMENTS, None, horizon), episodes.replaced(segments)
+            timing = Timing(IN_SEGMENTS, None, horizon, not _is_periodic(episodes))
+            return timing, episodes.replaced(segments)
 
     late, pending, near_the_end = _last_residuals(encoded, formula)
     lags = None

@@ -81,8 +81,8 @@ class HasTiming(Protocol):
     def ends_late(self) -> bool:
         """Whether the last step pays for what earlier steps did, beside any rewards on time."""
 
-    def is_paid_for_ending(self) -> bool:
-        """Whether, beside rewards on time, a late one waits for an end that the agent times."""
+    def is_timed_by_agent(self) -> bool:
+        """Whether the agent decides when a late reward is paid, as by a sale or a delivery."""
 
     def lag_gain(self, episode: Episode) -> float:
         """From -1 to 1: how much better `episode`'s rewards are predicted with lags."""
@@ -123,7 +123,7 @@ class _UnknownTiming:
     def ends_late(self) -> bool:
         return False
 
-    def is_paid_for_ending(self) -> bool:
+    def is_timed_by_agent(self) -> bool:
         return False
 
     def lag_gain(self, episode: Episode) -> float:

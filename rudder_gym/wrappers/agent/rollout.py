@@ -1,4 +1,4 @@
-"""Adjusts an on-policy agent's rollouts, where an episode's last step pays for earlier ones.
+"""Adjusts an on-policy agent's rollouts, where a reward pays for earlier steps.
 
 None of them could be paid as reward: they change the return, or act in hindsight.
 """
@@ -37,10 +37,10 @@ class Rollout:
         self._normalizer = normalizer if normalizer and normalizer.norm_reward else None
         # For the step that is yet to be stored, and for each row: what the shapers paid, whether
         # the model has full say in the episode, whether the step ended it with a remainder, and
-        # the credit so far that the env pays only once the agent ends the episode.
+        # the credit so far that the env pays only at a time that the agent chooses.
         self._step = np.zeros((4, buffer.n_envs))
         self._rows = np.zeros((4, buffer.buffer_size, buffer.n_envs))
-        self._awaits_end = np.zeros(buffer.n_envs, bool)
+        self._is_discounted = np.zeros(buffer.n_envs, bool)
         self._received = np.zeros((buffer.buffer_size, buffer.n_envs))
         self._first_rewards: deque[float] = deque(maxlen=_BASELINE_EPISODES)
         self._last_errors: deque[float] = deque(maxlen=_BASELINE_EPISODES)
@@ -52,19 +52,19 @@ class Rollout:
         """The rewards of `shaper` for a step that the agent will store."""
         envs = self._shapers[shaper]
         paid, has_say, has_remainder, advance = self._step[:, envs.start : envs.stop]
-        awaits_end = self._awaits_end[envs.start : envs.stop]
+        is_discounted = self._is_discounted[envs.start : envs.stop]
         has_remainder[:] = False
         is_first, (model, say, _) = shaper.steps_taken == 0, shaper.learner.scorer
         if model is not None and (transitions.endings or is_first.any()):
             timing = timing_of(model)
-            has_say[is_first] = say == 1 and timing.ends_late()
-            awaits_end[is_first], advance[is_first] = timing.is_paid_for_ending(), 0
+            has_say[is_first] = say == 1 and (timing.ends_late() or timing.is_timed_by_agent())
+            is_discounted[is_first], advance[is_first] = timing.is_timed_by_agent(), 0
             if (timing.ends_late() if say else timing.is_all_late()) and not timing.is_exact():
                 has_remainder[[ending.env_index for ending in transitions.endings]] = True
         rewards = paid[transitions.envs] = shaper.score(transitions)
-        if awaits_end.any():
+        if is_discounted.any():
             advance[transitions.envs] += rewards - transitions.steps.rewards
-            advance *= awaits_end
+            advance *= is_discounted
         return rewards
 
     def _note_stored(self) -> None:
@@ -90,7 +90,7 @@ class Rollout:
             return  # a wrapper outside ours changes rewards
         self._first_rewards.extend(paid[starts & has_say])
         centred = paid - starts * np.mean(self._first_rewards or [0])
-        centred -= (1 - self.buffer.gamma) * np.maximum(self._rows[3], 0)
+        centred -= (1 - self.buffer.gamma) * self._rows[3]
         if self._scale:
             centred = self._scale(centred, starts, has_say)
         self.buffer.rewards[has_say] += (centred - self._received)[has_say]
