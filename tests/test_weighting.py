@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import rudder_gym as rg
+from benchmarks.credit.agreement import TASKS, withheld
 from rudder_gym.auto.candidates import applicable
+from rudder_gym.auto.hindsight import is_step_reward
 from rudder_gym.auto.weighting import weight_candidates
+from rudder_gym.core.validation import OutOfFold
 
 STEPS = 10
 SPACES = gym.spaces.Box(-9, 9, (3,)), gym.spaces.Discrete(2)
@@ -85,3 +88,21 @@ def test_the_order_of_candidates_decides_no_tie(episodes):
     models = {"a": Reader(complexity=3), "b": Reader(complexity=1), "c": Reader(complexity=2)}
     for order in permutations(models):
         assert weighting(episodes, **{name: models[name] for name in order}).weights == {"b": 1}
+
+
+@pytest.mark.parametrize(("size", "is_found"), [(0, False), (0.01, True)])
+def test_small_step_rewards_count_beside_a_large_fine_if_the_fit_is_exact(size, is_found):
+    rewards = size * np.random.default_rng(0).normal(size=(32, STEPS))
+    rewards[::2, -1] -= 1
+    returns = rewards.sum(axis=1)
+    result = OutOfFold(list(rewards.cumsum(axis=1)), returns, np.full(32, returns.mean()))
+    assert is_step_reward(result) == is_found
+
+
+def test_one_short_episode_does_not_count_against_the_step_reward():
+    # Only the folds that have seen it can tell a step cost from a constant.
+    taxi = gym.make(TASKS["Taxi"].env_id, max_episode_steps=60)
+    played = rg.collect(taxi, 128, seed=1)
+    assert min(map(len, played)) < 60
+    late = played.replaced(withheld(each, each.total_reward) for each in played)
+    assert rg.AutoModel(seed=1).fit(late).choice == "sparse"

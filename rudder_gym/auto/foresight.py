@@ -66,13 +66,14 @@ class ForesightFitter(NamedTuple):
         traits: Traits,
         episodes: Episodes,
         needs_state: bool = True,
+        needs_clock: bool = True,
     ) -> Foresight | None:
         """The value function for a model with these `traits` and these cumulative `credits`.
 
         There is none if the model foresees, or reads whole pictures, which the value function
-        cannot. If most episodes end at a time limit, the observation must show the time, or what is
-        still to come depends on a clock that is no part of the task. If it `needs_state`, the time
-        alone is not enough.
+        cannot. If it `needs_clock` and most episodes end at a time limit, the observation must show
+        the time, or what is still to come depends on a clock that is no part of the task. If it
+        `needs_state`, the time alone is not enough.
         """
         long = [episode for episode in episodes if len(episode) > 1]
         if traits.foresees or traits.frames or len(long) <= len(episodes) / 2:
@@ -80,7 +81,7 @@ class ForesightFitter(NamedTuple):
         episodes = episodes.replaced(long)
         encoders = self.fit_encoders(episodes)
         encoded = encoders.encode(episodes)
-        if _end_at_a_limit(long) and not _shows_time(encoded):
+        if needs_clock and _end_at_a_limit(long) and not _shows_time(encoded):
             return None
         found = fit_value(encoded, credits(long), self.seed)
         if needs_state and not found.reads_state:

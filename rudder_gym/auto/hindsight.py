@@ -12,11 +12,9 @@ EXACT_ERROR = 1e-4
 SOME_FIT_ERROR = 0.8
 """Below this error, a model explains something."""
 _MIN_EPISODES = 4
-_ONE_JUMP_SHARE = 0.99
-"""Credit is one jump if each episode's largest step holds this share of the sum of squares."""
 _ERROR_MULTIPLE = 4.0
 _MAX_EXPLAINED = 0.02
-"""Early credit counts if its variance is 4 times the error, or 2% of the returns' variance."""
+"""A part of the credit counts if its share of the variance is 4 times the error, or 2%."""
 _SMOOTH_SHARE = 0.25
 """Credit is smooth if its sum of squares is at most this share of the returns'."""
 
@@ -31,7 +29,7 @@ def is_one_jump(result: OutOfFold) -> bool:
     """Whether each episode's credit is on one step, apart from a step cost and the first step's."""
     paid = [np.diff(curve) for curve in result.curves if len(curve) > 1]
     squares = [(each - np.median(each)) ** 2 for each in paid]
-    return bool(sum(map(np.max, squares)) > _ONE_JUMP_SHARE * sum(map(np.sum, squares)))
+    return bool(sum(map(np.max, squares)) > (1 - _negligible(result)) * sum(map(np.sum, squares)))
 
 
 def is_hindsight(result: OutOfFold) -> bool:
@@ -47,6 +45,9 @@ def is_hindsight(result: OutOfFold) -> bool:
         row[: len(curve) - 1] = curve[:-1]
     spread = np.nansum((running[:, :-1] - np.nanmean(running[:, :-1], axis=0)) ** 2, axis=0)
     squares = sum((np.diff(curve, prepend=0) ** 2).sum() for curve in curves)
-    needed = np.clip(_ERROR_MULTIPLE * result.error, EXACT_ERROR, _MAX_EXPLAINED)
-    is_uninformative = spread.max(initial=0) < needed * len(curves) * returns.var()
+    is_uninformative = spread.max(initial=0) < _negligible(result) * len(curves) * returns.var()
     return bool(is_uninformative and squares > _SMOOTH_SHARE * (returns**2).sum())
+
+
+def _negligible(result: OutOfFold) -> float:
+    return float(np.clip(_ERROR_MULTIPLE * result.error, EXACT_ERROR, _MAX_EXPLAINED))

@@ -156,8 +156,12 @@ class _Race:
         fitted = result.add_fold(candidate.model, (seen, unseen))
         curves = result.curves[-len(unseen) :]
         if fitted and self._foresight and not is_step_reward(result):
+            # A model that foresees always knows the time, so a rival that fits must know it too.
+            # That also evens out the folds, of which one may pay early what another pays by step.
+            credits, is_weak = partial(predict_all, fitted), result.error >= SOME_FIT_ERROR
+            latest, traits = seen[-_VALUE_EPISODES:], candidate.traits
             found = self._foresight(
-                partial(predict_all, fitted), candidate.traits, seen[-_VALUE_EPISODES:]
+                credits, traits, latest, needs_state=is_weak, needs_clock=is_weak
             )
             curves = found.completed(curves, unseen) if found else curves
         self._tests[name] += map(at_checkpoints, curves, (each.rewards for each in unseen))
