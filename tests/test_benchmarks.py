@@ -93,10 +93,10 @@ def test_the_milestone_measure_compares_equal_windows_and_leaves_out_the_ends():
 
     model = Given()
     model.say = 1.0
-    episode = rg.Episode(np.arange(10) > 6, np.zeros(9), np.zeros(9))
+    episode = rg.Episode(np.arange(10) > 6, np.zeros(9), 6 * np.eye(9)[-1])
     found = milestones.measure(model, [episode], [[3]])
-    # The pairs that are clear of the milestone have 0.1, 0.1, -0.3, -0.3 and 0.
-    assert (found["ratio"], found["ratio_to_changes"]) == pytest.approx((3 / 0.16, 3 / 0.3))
+    assert found == pytest.approx({"share": 3 / 6, "milestone_credit": 3, "change_credit": 0.3})
+    assert milestones.measure(model, [episode], [[3, 4]])["share"] == pytest.approx(3 / 6)
 
 
 def test_the_controls_returns_say_nothing_of_how_far_a_run_got(episodes):

@@ -133,7 +133,8 @@ def test_credit_finds_milestones_through_the_obfuscator(data):
     episodes = load_minerl(data, env_id=OBFUSCATED)
     reached = [np.flatnonzero(episode.extras["env_rewards"]) for episode in episodes[48:]]
     model = rg.HopfieldModel().fit(episodes[:48])
-    assert milestones.measure(model, episodes[48:], reached)["ratio"] > 2
+    found = milestones.measure(model, episodes[48:], reached)
+    assert found["share"] > 0.05
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "minerl", "updates": 2}])

@@ -22,6 +22,8 @@ from rudder_gym.datasets.minerl import load_plain_twin
 from rudder_gym.evaluation.credit import step_credit
 
 TRAINING_EPISODES = 120
+EXAMPLES, DRAWS = 10, 2
+"""A model sees this many successes and as many failures. A recording gives two such sets."""
 CRAFTER_MILESTONES = (
     "collect_wood",
     "place_table",
@@ -55,7 +57,7 @@ def shuffled_returns(episodes: rg.Episodes, seed: int) -> rg.Episodes:
 def unrelated_returns(episodes: rg.Episodes, milestones: list[list[int]], seed: int) -> rg.Episodes:
     """The same play, where of each two runs that got equally far, one succeeds at random.
 
-    Freely shuffled returns go with progress by chance, and a ratio does not show how weakly.
+    Freely shuffled returns go with progress by chance.
     """
     rng = np.random.default_rng(seed)
     ranked = np.lexsort((list(map(len, episodes)), list(map(len, milestones))))
@@ -95,38 +97,45 @@ def windows(model: Any, episode: rg.Episode, steps: Iterable[int]) -> tuple[np.n
 
 
 def measure(model: Any, episodes: Sequence[rg.Episode], milestones: list[list[int]]) -> Row:
-    """The mean credit of two steps at a milestone, against its mean size in any other two."""
-    at_milestones, elsewhere, at_changes = [], [], []
+    """The share of a success that is paid at its milestones, and the credit of pairs of steps.
+
+    None is a ratio of credits, which would show a model that has learned nothing as large as any.
+    """
+    shares, at_milestones, at_changes = [], [], []
     for episode, steps in zip(episodes, milestones, strict=True):
-        credit, is_clear = windows(model, episode, steps)
-        at_milestones += [credit[step] for step in steps if 0 < step < len(credit)]
+        pairs, is_clear = windows(model, episode, steps)
+        inner = [step for step in steps if 0 < step < len(pairs)]
         is_change = np.diff(_as_matrix(episode)[:-1], axis=0).any(axis=1)
-        elsewhere.append(credit[is_clear])
-        at_changes.append(credit[is_clear & is_change])
-    mean = np.mean(at_milestones)
-    other, changed = (np.abs(np.concatenate(each)).mean() for each in (elsewhere, at_changes))
+        at_milestones.append(pairs[inner])
+        at_changes.append(pairs[is_clear & is_change])
+        if episode.total_reward:
+            paid = step_credit(model, episode)[list({*inner, *(step + 1 for step in inner)})]
+            shares.append(paid.sum() / episode.total_reward)
     return {
-        "milestone_credit": mean,
-        "other_credit": other,
-        "ratio": mean and mean / other,
-        "ratio_to_changes": mean and mean / changed,
+        "share": np.mean(shares),
+        "milestone_credit": np.concatenate(at_milestones).mean(),
+        "change_credit": np.abs(np.concatenate(at_changes)).mean(),
     }
 
 
-def score(source: str, model: str, is_control: bool, seed: int) -> Row:
-    """Fit on 120 episodes, or on the first 10 successes among them, and measure on the other 40."""
+def score(source: str, model: str, is_control: bool, seed: int, draw: int = 0) -> Row:
+    """Fit on one `draw` from the first 120 episodes, and measure on the other 40."""
     episodes, milestones = load(source, seed)
-    train = episodes[:TRAINING_EPISODES]
+    successes, failures = (
+        np.flatnonzero(episodes.returns[:TRAINING_EPISODES] == outcome)[draw::DRAWS][:EXAMPLES]
+        for outcome in (1, 0)
+    )
+    chosen = successes if model == FROM_SUCCESSES else np.append(successes, failures)
+    train = episodes.replaced(episodes[index] for index in chosen)
     fitted: rg.ReturnModel
     if model == FROM_SUCCESSES:
-        fitted, train = rg.AutoModel(), train.subset(train.returns > 0)[:10]
-        control = shuffled_features(train, seed)
+        fitted, control = rg.AutoModel(), shuffled_features(train, seed)
     else:
         fitted = rg.HopfieldModel(seed=seed, **MODELS[model])
-        control = unrelated_returns(train, milestones[:TRAINING_EPISODES], seed)
+        control = unrelated_returns(train, [milestones[i] for i in chosen], DRAWS * seed + draw)
     fitted.fit(control if is_control else train)
     held_out = measure(fitted, episodes[TRAINING_EPISODES:], milestones[TRAINING_EPISODES:])
-    return {"success_rate": episodes.returns.mean(), **held_out}
+    return {"episodes": len(train), **held_out}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -139,20 +148,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         {"source": source, "model": model, "is_control": is_control}
         for source, model, is_control in product(SOURCES, [FROM_SUCCESSES, *MODELS], (False, True))
     ]
-    cells = [{**arm, "seed": seed} for arm in arms for seed in options.seeds]
+    draws = list(product(options.seeds, range(DRAWS)))
+    cells = [{**arm, "seed": seed, "draw": draw} for arm in arms for seed, draw in draws]
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
     write_csv(options.output / "demonstrations.csv", rows)
     table = []
     for arm in arms:
-        chosen = select(rows, **arm)
-        credit, changes = (
-            mean_and_spread([row[name] for row in chosen], digits)
-            for name, digits in (("milestone_credit", 3), ("ratio_to_changes", 1))
+        figures = (
+            mean_and_spread([row[name] for row in select(rows, **arm)], digits)
+            for name, digits in (("share", 2), ("milestone_credit", 3), ("change_credit", 3))
         )
-        ratios = ", ".join(f"{row['ratio']:.1f}" for row in chosen)
         name = "its control" if arm["is_control"] else arm["model"]
-        table.append([arm["source"], name, credit, ratios, changes])
-    header = ["Source", "Model", "Credit at a milestone", "Ratio in each", "Ratio to other changes"]
+        table.append([arm["source"], name, *figures])
+    header = ["Source", "Model", "Share at milestones", "Credit at one", "Size at other changes"]
     publish(options.output / "demonstrations.md", markdown_table(header, table))
     example = load(SOURCES[1], options.seeds[0])[0]
     _draw_example(example, synthetic_minerl.recording(options.seeds[0]), options.output)
