@@ -41,7 +41,6 @@ def _each(measure: Callable[..., float], *arguments: Any) -> list[Callable[[int]
 _WEIGHTING = {
     "blends": ("auto.weighting._BLEND_PARTS", 1),
     "ties": ("auto.weighting._margin", lambda _: 1e-9),
-    "close errors tie": ("auto.weighting._CLOSE_RATIO", 0),
     "a small error convinces": ("auto.weighting._Race.is_right", _never),
     "one jump loses a tie": ("auto.weighting._ONE_JUMP_ERROR", 0.05),
     "hindsight is refused": ("auto.weighting.is_hindsight", _never),
@@ -69,7 +68,6 @@ _SCHEDULE = {
 _GUIDE = {
     "say follows the chance of pay": ("shaping.guide.Guide._count", _never),
     "it retires when matched": ("shaping.guide._MATCHED_LEVEL", np.inf),
-    "it retires when outdone": ("shaping.guide._OUTDONE_LEVEL", np.inf),
     "it retires without progress": ("shaping.guide._PATIENCE", np.inf),
     "it retires if failures differ": ("shaping.guide._CONTINUOUS_STD", np.inf),
 }

@@ -11,7 +11,13 @@ import numpy as np
 
 from rudder_gym.auto.candidates import Candidate
 from rudder_gym.auto.foresight import ForesightFitter
-from rudder_gym.auto.hindsight import SOME_FIT_ERROR, is_hindsight, is_one_jump, is_step_reward
+from rudder_gym.auto.hindsight import (
+    EXACT_ERROR,
+    SOME_FIT_ERROR,
+    is_hindsight,
+    is_one_jump,
+    is_step_reward,
+)
 from rudder_gym.core.criterion import SHARES, SIGNIFICANT, at_checkpoints, deserved_share, evidence
 from rudder_gym.core.estimator import predict_all
 from rudder_gym.core.validation import OutOfFold
@@ -27,8 +33,6 @@ _TIE = 0.1
 step, must add twice as much, and a candidate that is twice as far behind drops out."""
 _SMALL_ERROR = 0.05
 """In a tie, smaller errors count as this. Such an error convinces, too."""
-_CLOSE_RATIO = 0.05
-"""Of blends that tie, the simplest wins whose error is within this share of the least."""
 _ONE_JUMP_ERROR = 0.3
 """Credit in one jump shows an agent no way there, so in a tie it counts as this far off."""
 _VALUE_EPISODES = 128
@@ -122,8 +126,8 @@ class _Race:
                     self._test(name, fold)
             names = [name for name in names if not is_hindsight(self.results[name])]
             # Nothing beats the step reward that was withheld: foresight can be added to it too.
-            if exact := [name for name in names if is_step_reward(self.results[name])]:
-                names = exact
+            if any(is_step_reward(self.results[name]) for name in names):
+                names = [name for name in names if self.results[name].error < EXACT_ERROR]
                 if count >= _MIN_TO_REJECT:
                     break
             alone = {name: self._best([name], count).evidence for name in names}
@@ -189,9 +193,7 @@ class _Race:
         tied = np.flatnonzero(net > max(net.max() - margin, net.max() / 2, 0)).tolist()
         if not tied:
             return _Choice(0, {})
-        errors = {index: _tie_break(self.blended(weights(index))) for index in tied}
-        least = min(errors.values())
-        best = next(index for index in tied if errors[index] <= least * (1 + _CLOSE_RATIO))
+        best = min(tied, key=lambda index: _tie_break(self.blended(weights(index))))
         return _Choice(found[best], weights(best), deserved_share(by_share[best]))
 
 

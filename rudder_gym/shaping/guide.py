@@ -32,9 +32,6 @@ _SUCCESS_LEVEL = 0.5
 """An episode at or above this level is a success."""
 _MATCHED_LEVEL = 0.95
 """The agent has matched the demonstrations if its recent mean level reaches this."""
-_OUTDONE_LEVEL = 1.5
-_MIN_OUTDOING = 3
-"""It has outdone them once 3 episodes are above level 1.5."""
 _CONTINUOUS_STD = 0.1
 """Failures whose last rewards vary by this many levels can be learned from without a guide."""
 
@@ -138,16 +135,8 @@ class Guide:
             and not _is_above(*np.array_split(advances[: -_PATIENCE - 1 : -1], 2))
         )
         is_matched = len(levels) >= WINDOW and levels[-WINDOW:].mean() >= _MATCHED_LEVEL
-        is_outdone = np.count_nonzero(levels > _OUTDONE_LEVEL) >= _MIN_OUTDOING
         return any(
-            [
-                is_continuous,
-                is_refuted,
-                has_stalled,
-                is_followed_without_success,
-                is_matched,
-                is_outdone,
-            ]
+            [is_continuous, is_refuted, has_stalled, is_followed_without_success, is_matched]
         )
 
     def progress(self) -> dict[str, Any]:
