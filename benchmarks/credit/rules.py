@@ -69,7 +69,6 @@ _GUIDE = {
     "say follows the chance of pay": ("shaping.guide.Guide._count", _never),
     "it retires when matched": ("shaping.guide._MATCHED_LEVEL", np.inf),
     "it retires without progress": ("shaping.guide._PATIENCE", np.inf),
-    "it retires if failures differ": ("shaping.guide._CONTINUOUS_STD", np.inf),
 }
 STUDIES = {
     "Choice": Study(

@@ -32,8 +32,6 @@ _SUCCESS_LEVEL = 0.5
 """An episode at or above this level is a success."""
 _MATCHED_LEVEL = 0.95
 """The agent has matched the demonstrations if its recent mean level reaches this."""
-_CONTINUOUS_STD = 0.1
-"""Failures whose last rewards vary by this many levels can be learned from without a guide."""
 
 
 @dataclass
@@ -112,12 +110,8 @@ class Guide:
             return False
         if self.floor >= self.goal or not self.model.has_credit:
             return True
-        returns, last_rewards, advances = np.array(self.record).T
+        returns, _, advances = np.array(self.record).T
         levels = (returns - self.floor) / (self.goal - self.floor)
-        failed = last_rewards[levels < _SUCCESS_LEVEL] / (self.goal - self.floor)
-        is_continuous = (
-            len(np.unique(failed)) > _MOST * len(levels) and failed.std() > _CONTINUOUS_STD
-        )
         is_success = levels >= _SUCCESS_LEVEL
         won, lost = advances[is_success], advances[~is_success]
         is_refuted = min(len(won), len(lost)) >= _FIRST_EPISODES and not _is_above(won, lost)
@@ -135,9 +129,7 @@ class Guide:
             and not _is_above(*np.array_split(advances[: -_PATIENCE - 1 : -1], 2))
         )
         is_matched = len(levels) >= WINDOW and levels[-WINDOW:].mean() >= _MATCHED_LEVEL
-        return any(
-            [is_continuous, is_refuted, has_stalled, is_followed_without_success, is_matched]
-        )
+        return bool(is_refuted or has_stalled or is_followed_without_success or is_matched)
 
     def progress(self) -> dict[str, Any]:
         """The constructor's arguments but the model, as plain values."""
