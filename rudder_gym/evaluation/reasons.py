@@ -7,7 +7,7 @@ import numpy as np
 from rudder_gym._util import trees
 from rudder_gym.core.model import ReturnModel
 from rudder_gym.data.episodes import Episode
-from rudder_gym.data.schema import schema_of
+from rudder_gym.data.schema import MISSING, schema_of
 
 _MAX_NAMED = 3
 """A list shows this many items, and then "..."."""
@@ -74,6 +74,8 @@ def circumstances(model: ReturnModel, episode: Episode, steps: np.ndarray) -> li
             value = _as_text(column[steps[row]], labels)
             level = _level(model, path, index, column[steps[row]]) if is_continuous else ""
             text = f"{name} is {level} ({value})" if level else f"{name} is {value}"
+            if name.endswith(MISSING):
+                text = name if column[steps[row]] else f"{name.removesuffix(MISSING)} is known"
             found[row].append((max(if_low[row], if_high[row]), text))
     return [_listed([text for _, text in sorted(each, reverse=True)]) for each in found]
 

@@ -168,6 +168,7 @@ def _described(cells: Cells, roles: Roles, schema: Schema) -> dict[str, list[str
         kind = kinds.get(field.name, "number")
         if field.sizes and not field.shape:
             kind = f"{field.sizes[0]} {'categories' if field.labels else 'choices'}"
+            kind = kind if field.sizes[0] > 1 else "one value"
         elif field.shape:
             kind = f"{np.prod(field.shape)} {'choices' if field.sizes else 'numbers'}"
         return f"{field.name} ({kind}{', some missing' * (field.name in flagged)})"
