@@ -59,3 +59,10 @@ def test_every_segments_reward_tests_the_model():
     _, to_go, credit = np.array(judge.tests)[..., -1].T
     np.testing.assert_allclose(to_go, unseen.rewards[[3, 7]])
     np.testing.assert_allclose(to_go - credit, unseen.observations[[3, 7], 0], atol=1e-4)
+
+
+@pytest.mark.parametrize(("successes", "expected"), [(1, 1), (3, 1), (8, 0)])
+def test_a_few_early_successes_do_not_end_an_off_policy_agents_trust(successes, expected):
+    actual = np.arange(20) < successes
+    assert say(1.0 * actual, NOISE[:20], revisable=True) == expected
+    assert say(1.0 * actual, NOISE[:20]) == 0

@@ -159,13 +159,16 @@ def earned_say(tests: np.ndarray, before: float, revisable: bool) -> float:
             the end: as an agent masters a task there is less to predict, and a change of the
             rewards would upset its value function.
         revisable: Whether rewards that were paid are rewritten when the model changes. Only then is
-            a model trusted while equal rewards cannot test it, since one that was fitted on a lucky
-            episode would end an on-policy agent's exploration.
+            a model trusted in a run of equal rewards, with too few others to test it, since one
+            that was fitted on a lucky episode would end an on-policy agent's exploration.
     """
     if len(tests) < _MIN_TESTS:
         return before
+    last_rewards = tests[:, 1, -1]
+    if revisable and all_equal(tests[-_MIN_TESTS:, 1]) and off_median(last_rewards) < _MIN_TESTS:
+        return 1.0
     if all_equal(tests[:, 1]):
-        return 1.0 if revisable else before
+        return before
     found = evidence(tests[None], np.array([*SHARES, *_MULTIPLES, before])[:, None])
     by_share, so_far = found[: len(SHARES)], max(found[-1].mean(), found[-1, -1])
     kept = before if so_far > -SIGNIFICANT - _TOLERANCE * len(tests) else 0.0
