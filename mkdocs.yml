@@ -18,6 +18,8 @@ nav:
       - From an env: training.md
       - From demonstrations: demonstrations.md
       - From logs: logs.md
+      - Recipes: recipes.md
+      - When say stays at 0: no-say.md
   - Topics:
       - Pictures: pictures.md
       - MineRL, Crafter and Minari: minerl.md
@@ -26,6 +28,7 @@ nav:
       - A model of your own: own-model.md
   - Reference:
       - Models: models.md
+      - Glossary: glossary.md
       - API: api.md
       - Development: development.md
       - Changelog: CHANGELOG.md
