@@ -112,6 +112,13 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         writer.writerows({key: _csv_field(value) for key, value in row.items()} for row in rows)
 
 
+def read_csv(path: Path, **kinds: type) -> list[Row]:
+    """The rows that `write_csv` wrote, as text but for the `kinds` of some columns."""
+    with path.open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    return [{key: cell and kinds.get(key, str)(cell) for key, cell in row.items()} for row in rows]
+
+
 def _csv_field(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.6g}"

@@ -6,7 +6,6 @@ python -m benchmarks.agents --arms ours            # the other arms come from re
 """
 
 import argparse
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from benchmarks import figures
 from benchmarks.agents.tasks import RIVALS, TASKS, train
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, read_csv, run_cells, write_csv
 from benchmarks.summaries import distinct, markdown_table, publish, select, with_interval
 from rudder_gym.sb3.comparison.bootstrap import clearly_above, interquartile_mean, resampled
 from rudder_gym.sb3.comparison.curves import learning_curve as curve_of
@@ -61,10 +60,7 @@ def summarised(run: Row) -> Row:
 
 def read_rows(path: Path) -> list[Row]:
     """The rows of a CSV file that this benchmark wrote."""
-    kinds = {"seed": int, "steps": int, "final": float, "last_quarter": float, "steps_to_90": float}
-    with path.open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return [{key: cell and kinds.get(key, str)(cell) for key, cell in row.items()} for row in rows]
+    return read_csv(path, seed=int, steps=int, final=float, last_quarter=float, steps_to_90=float)
 
 
 def _column(rows: Sequence[Row], task: str, arm: str, key: str = "final") -> np.ndarray:

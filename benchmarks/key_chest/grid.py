@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -19,8 +20,8 @@ import numpy as np
 
 import rudder_gym as rg
 from benchmarks.key_chest.report import report
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import publish
+from benchmarks.runner import Row, parse_options, read_csv, run_cells, write_csv
+from benchmarks.summaries import publish, select
 from rudder_gym.envs.key_chest import sample_episodes
 from rudder_gym.models.hopfield.model import PRESETS
 
@@ -127,6 +128,12 @@ def robustness_cells() -> list[Row]:
     )
 
 
+def read_rows(path: Path) -> list[Row]:
+    """The rows of a CSV file that this benchmark wrote."""
+    rows = read_csv(path, fold=int, size=int, fit_seconds=float, rr_score=float)
+    return [{key: cell for key, cell in row.items() if cell != ""} for row in rows]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=[*PROTOCOLS, "robustness"], default="quick")
@@ -137,6 +144,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--sizes", nargs="+", type=int, help="default: seven for paper, and otherwise four"
     )
     parser.add_argument("--folds", type=int, help="default: 10 for paper, and otherwise 3")
+    parser.add_argument("--known", type=Path, help="a CSV file of cells that need not be run again")
     options = parse_options(parser, arguments, "key_chest")
     if options.preset == "robustness":
         cells = robustness_cells()
@@ -149,7 +157,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             column=options.columns,
             preset=[options.preset],
         )
-    rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
+    known = read_rows(options.known) if options.known else []
+    to_run = [cell for cell in cells if not select(known, **cell)]
+    known += run_cells(score, to_run, options.store, options.workers, options.scheduler)
+    rows = [row for cell in cells for row in select(known, **cell)[:1]]
     write_csv(options.output / f"key_chest_{options.preset}.csv", rows)
     if rows:
         tables = report(rows, options.preset, options.output)

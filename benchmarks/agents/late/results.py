@@ -1,6 +1,5 @@
 """Runs as rows of the CSV file, and rows as groups of arms that can be compared."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from benchmarks.agents.comparison import learning_curve
 from benchmarks.agents.tasks import RIVALS
-from benchmarks.runner import Row
+from benchmarks.runner import Row, read_csv
 from benchmarks.summaries import distinct, select
 from rudder_gym.sb3.comparison import curves as measures
 
@@ -29,10 +28,7 @@ def summarised(run: Row) -> Row:
 
 def read_rows(path: Path) -> list[Row]:
     """The rows of a CSV file that this benchmark wrote."""
-    kinds = {"seed": int, "steps": int, "final": float, "area": float}
-    with path.open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return [{key: kinds.get(key, str)(cell) for key, cell in row.items()} for row in rows]
+    return read_csv(path, seed=int, steps=int, final=float, area=float)
 
 
 @dataclass(frozen=True)
