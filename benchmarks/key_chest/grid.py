@@ -33,6 +33,8 @@ PAPER_COLUMNS = [
 ]
 DEFAULT = "default"
 OUR_COLUMNS = ["hopfield/decaying-max/linear", DEFAULT]
+UNSTOPPED = "lstm-unstopped/reset-max/1e-3"
+"""The paper's best LSTM without early stopping. Only the paper preset has it."""
 
 
 class Protocol(NamedTuple):
@@ -85,6 +87,8 @@ def make_model(column: str, preset: str, seed: int) -> Any:
     if family == "hopfield":
         updates = factor * PRESETS[preset].training.updates
         return rg.HopfieldModel(mapping=last, updates=updates, **options)
+    if column == UNSTOPPED:
+        return rg.LSTMModel(**options | {"preset": "paper-unstopped"})
     share = QUICK_LSTM_SHARE if preset == "quick" else 1
     updates = factor * 10_000 // share
     return rg.LSTMModel(updates=updates, learning_rate=float(last) * share, **options)
@@ -139,7 +143,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--preset", choices=[*PROTOCOLS, "robustness"], default="quick")
     parser.add_argument("--envs", nargs="+", choices=ENVS, default=ENVS, metavar="ENV")
     columns = [*PAPER_COLUMNS, *OUR_COLUMNS]
-    parser.add_argument("--columns", nargs="+", choices=columns, default=columns, metavar="COLUMN")
+    parser.add_argument("--columns", nargs="+", choices=[*columns, UNSTOPPED], metavar="COLUMN")
     parser.add_argument(
         "--sizes", nargs="+", type=int, help="default: seven for paper, and otherwise four"
     )
@@ -150,11 +154,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         cells = robustness_cells()
     else:
         protocol = PROTOCOLS[options.preset]
+        columns += [UNSTOPPED] if options.preset == "paper" else []
         cells = _cells(
             fold=range(options.folds or protocol.folds),
             env=options.envs,
             size=options.sizes or protocol.sizes,
-            column=options.columns,
+            column=options.columns or columns,
             preset=[options.preset],
         )
     known = read_rows(options.known) if options.known else []

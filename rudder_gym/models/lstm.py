@@ -28,7 +28,11 @@ LOOK_AHEAD = 10
 """The second head predicts the first head's output this many steps later."""
 _AUXILIARY_WEIGHT = 0.1
 """The weight of the two auxiliary losses, relative to the last step's error."""
-PRESETS = {"quick": (1000, 0.02, 16, None), "paper": (10_000, 1e-3, 4, 1000)}
+PRESETS = {
+    "quick": (1000, 0.02, 16, None),
+    "paper": (10_000, 1e-3, 4, 1000),
+    "paper-unstopped": (10_000, 1e-3, 4, None),
+}
 """(Adam updates, learning rate, episodes in an update, the patience of early stopping)."""
 
 
@@ -126,8 +130,8 @@ class LSTMModel(SummarisedModel):
 
     Args:
         history: "none", or "reset-max" or "decaying-max" to add that history to the inputs.
-        preset: "quick" (1,000 updates of 16 episodes at 0.02), or "paper" (up to 10,000 of 4 at
-            0.001, with early stopping).
+        preset: "quick" (1,000 updates of 16 episodes at 0.02), "paper" (up to 10,000 of 4 at
+            0.001, with early stopping), or "paper-unstopped" (all 10,000, on all episodes).
         updates: Replaces the preset's number of Adam updates.
         learning_rate: Replaces the preset's.
         keys: The observation entries to use. By default all of them.
