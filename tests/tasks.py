@@ -314,24 +314,3 @@ MODELS = {
     "reset-max": lambda **options: rg.HopfieldModel(updates=5, **options),
     "minerl": lambda **options: rg.HopfieldModel(preset="minerl", updates=2, **options),
 }
-
-
-class Corridor(gym.Env):
-    """Ten cells, and an exit that pays 1 with some `chance`."""
-
-    CELLS = 10
-    observation_space, action_space = spaces.Box(0, CELLS - 1, (1,)), spaces.Discrete(2)
-
-    def __init__(self, chance):
-        self.chance = chance
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place = 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.place = max(0, self.place + 2 * int(action) - 1)
-        left = self.place == self.CELLS - 1
-        reward = float(left and self.np_random.random() < self.chance)
-        return np.array([self.place], np.float32), reward, left, False, {}

@@ -125,7 +125,7 @@ def test_a_strategy_that_is_followed_in_vain_is_dropped():
 
 @pytest.mark.parametrize(("first", "last", "should_retire"), [(0.7, 0.9, False), (0.9, 0.7, True)])
 def test_a_strategy_is_not_in_vain_while_the_agent_gets_further(first, last, should_retire):
-    record = [[0.0, 0.0, advance] for advance in np.linspace(first, last, 256)]
+    record = [[0.0, advance] for advance in np.linspace(first, last, 256)]
     guide = Guide(rg.AlignmentModel().fit(pulling_first((1, 0, 0))), True, 1.0, 1.0, 0.0, record)
     assert guide.should_retire == should_retire
 

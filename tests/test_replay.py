@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from itertools import cycle
 
 import gymnasium as gym
 import numpy as np
@@ -22,6 +23,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 import rudder_gym as rg
 from rudder_gym.sb3 import RedistributionCallback, VecRedistribution
+from rudder_gym.shaping.say import Judge, Verdict
 from rudder_gym.wrappers.agent import relabelling
 from rudder_gym.wrappers.agent.replay_rows import ReplayRows
 from tests.picture_tasks import RGB, Coins
@@ -179,6 +181,8 @@ class WinOrLose(Counting):
 
 def test_the_rewrites_of_a_step_are_bounded_however_often_say_moves(writes, monkeypatch):
     monkeypatch.setattr(relabelling, "_FREE_REWRITES", 0)
+    says = cycle([0.6, 0.7])
+    monkeypatch.setattr(Judge, "verdict", lambda *_: Verdict(next(says)))
     env = rg.RewardRedistribution(WinOrLose(), "sparse")
     DQN("MlpPolicy", env, **{**QUIET, "buffer_size": 3000}).learn(3000)
     own_labels = 2  # as an episode ends, and once its last step is stored

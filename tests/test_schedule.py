@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3 import PPO
 
 import rudder_gym as rg
 from rudder_gym.core.capabilities import timing_of
@@ -68,3 +69,11 @@ def test_a_rest_is_resumed_from_a_file(tmp_path):
     env.save_learner(tmp_path / "learner")
     resumed.load_learner(tmp_path / "learner")
     assert fits_during(resumed, 100, seed=1) == fits_during(env, 100, seed=1) == 0
+
+
+@pytest.mark.parametrize(("attach", "fewest", "most"), [(True, 2, 2), (False, 6, 12)])
+def test_an_on_policy_agents_learner_refits_at_most_once_a_rollout(attach, fewest, most):
+    model = rg.AutoModel(candidates=["sparse"])
+    env = rg.RewardRedistribution(Market(0, 1), model, attach=attach)
+    PPO("MlpPolicy", env, n_steps=512, n_epochs=1, seed=0).learn(1024)
+    assert fewest <= env.stats()["fits"] <= most

@@ -11,12 +11,14 @@ import pandas as pd
 import pytest
 
 import rudder_gym as rg
+from benchmarks.demonstrations.corridor import Corridor
 from benchmarks.envs.natural.probes import Loan
 from rudder_gym._util import archive
+from rudder_gym.core.estimator import fit_of
 from tests.conftest import KEY_CHEST
 from tests.learners import learner_of
 from tests.picture_tasks import Coins
-from tests.tasks import MODELS, Corridor, play
+from tests.tasks import MODELS, play
 
 # Never regenerate these folders: every later release must open their files.
 FORMATS = [Path(__file__).parent / f"format_{version}" for version in (1, 2)]
@@ -253,3 +255,16 @@ def test_version_6_keeps_a_models_table_and_older_models_read_tables_by_name():
     table = table.assign(episode=0, action=EPISODE.actions, reward=EPISODE.rewards)
     old = rg.load_model(FORMATS[1] / "reset-max.model")
     np.testing.assert_allclose(old.predict(rg.datasets.load(table)[0]), old.predict(EPISODE))
+
+
+def test_version_7_keeps_the_losses_of_resting_candidates_and_a_guides_record():
+    folder = Path(__file__).parent / "format_7"
+    expected = json.loads((folder / "expected.json").read_text())
+    wrapped = rg.RewardRedistribution(Loan())
+    wrapped.load_learner(folder / "auto.learner")
+    assert fit_of(wrapped.model).weighting.losses == expected["losses"] != {}
+    paid = wrapped.model.redistribute(rg.Episode(*map(np.array, expected["episode"])))
+    np.testing.assert_allclose(paid, expected["rewards"], atol=1e-6)
+    wrapped = rg.RewardRedistribution(Corridor(0.3))
+    wrapped.load_learner(folder / "guide.learner")
+    assert learner_of(wrapped).guide.record == expected["record"]

@@ -50,8 +50,32 @@ NORMAL = episodes_with(np.random.default_rng(1).normal(size=96))
 RARE = episodes_with([1, 1] + [0] * 30)
 
 
-def weighting(episodes=NORMAL, **models):
-    return weight_candidates(applicable(models, *SPACES), episodes, None)
+def weighting(episodes=NORMAL, losses=(), **models):
+    return weight_candidates(applicable(models, *SPACES), episodes, None, dict(losses))
+
+
+def comparisons_with(loser, episodes):
+    """Which of 16 comparisons in a row the `loser` takes part in."""
+    losses, taken = {}, []
+    for number in range(16):
+        found = weighting(episodes, losses, good=Reader((1, 0.1, 0)), loser=loser)
+        assert "good" in found.errors
+        losses, taken = found.losses, taken + [number] * ("loser" in found.errors)
+    return taken
+
+
+def test_a_costly_loser_is_tried_ever_more_rarely():
+    assert comparisons_with(Reader((0, 1, 0)), NORMAL) == [0, 2, 6, 14]
+
+
+@pytest.mark.parametrize("episodes", [NORMAL[:24], episodes_with([1] * 8 + [0] * 88)])
+def test_a_loss_on_few_telling_episodes_is_not_held_against_a_candidate(episodes):
+    assert comparisons_with(Reader((0, 1, 0)), episodes) == list(range(16))
+
+
+def test_a_candidate_that_returns_and_wins_has_no_losses():
+    found = weighting(losses={"back": 6}, back=Reader(), other=Reader((1, 0.8, 0)))
+    assert (found.weights, found.losses) == ({"back": 1}, {"other": 1})
 
 
 def test_the_more_accurate_candidate_wins_and_its_error_is_the_known_one():

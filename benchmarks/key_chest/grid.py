@@ -88,7 +88,7 @@ def make_model(column: str, preset: str, seed: int) -> Any:
         updates = factor * PRESETS[preset].training.updates
         return rg.HopfieldModel(mapping=last, updates=updates, **options)
     if column == UNSTOPPED:
-        return rg.LSTMModel(**options | {"preset": "paper-unstopped"})
+        return rg.LSTMModel(history=history, preset="paper-unstopped", seed=seed)
     share = QUICK_LSTM_SHARE if preset == "quick" else 1
     updates = factor * 10_000 // share
     return rg.LSTMModel(updates=updates, learning_rate=float(last) * share, **options)

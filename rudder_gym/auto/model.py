@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -160,6 +160,18 @@ class AutoModel(Estimator):
             changed._fitted = replace(self._blend, foresight=None)
         return changed
 
+    def recompared(self, remembered: Episodes) -> AutoModel:
+        """A copy fitted on an agent's episodes, in which costly candidates that keep losing rest.
+
+        It has no value function until it is `refreshed`.
+        """
+        from rudder_gym._util.torch_state import isolated_torch
+
+        changed, losses = copy.copy(self), self._blend.weighting.losses if self._blend else {}
+        with isolated_torch(self.seed):
+            changed._set_fit(self._comparison(self._compressed(remembered), losses), remembered)
+        return changed
+
     def refreshed(self, remembered: Episodes) -> AutoModel:
         """A copy whose cheap members are refitted, and whose value function follows the policy."""
         blend = self._blend
@@ -210,7 +222,8 @@ class AutoModel(Estimator):
         imitation = self._imitation(episodes) if are_examples else PASS_THROUGH
         if imitation.has_credit or all_equal(episodes.returns):
             return imitation
-        return self._comparison(self._compressed(episodes))
+        episodes = self._compressed(episodes)
+        return self._with_foresight(self._comparison(episodes, {}), episodes)
 
     def _imitation(self, episodes: Episodes) -> Fitted:
         for name, (model, traits, _) in self._candidates(episodes).items():
@@ -234,33 +247,38 @@ class AutoModel(Estimator):
             if timing.kind != blend.timing.kind or not late:
                 timing, late = blend.timing, blend.late_parts(episodes)
             changed = copy.copy(self)
-            changed._fitted = self._blended(episodes, timing, late, blend.weighting)
+            changed._fitted = self._with_foresight(
+                self._blended(timing, late, blend.weighting), episodes
+            )
         return changed
 
-    def _comparison(self, episodes: Episodes) -> Blend:
+    def _comparison(self, episodes: Episodes, losses: Mapping[str, int]) -> Blend:
         timing, late = self._find_timing(episodes)
         weighting = Weighting({}, {}, convincing=False)
         if late and not all_equal(late.returns):
             if candidates := comparable(self._candidates(late), late):
                 fitter = ForesightFitter(self._fit_encoders, self.seed)
-                weighting = weight_candidates(candidates, late, None if timing.lags else fitter)
+                weighting = weight_candidates(
+                    candidates, late, None if timing.lags else fitter, losses
+                )
             if timing.lags and not weighting.convincing:  # it would share the say that lags earn
                 weighting = weighting._replace(weights={})
-        return self._blended(episodes, timing, late or episodes, weighting)
+        return self._blended(timing, late or episodes, weighting)
 
-    def _blended(
-        self, episodes: Episodes, timing: Timing, late: Episodes, weighting: Weighting
-    ) -> Blend:
-        """The candidates that have weight, fitted on the `late` reward of `episodes`."""
+    def _blended(self, timing: Timing, late: Episodes, weighting: Weighting) -> Blend:
+        """The candidates that have weight, fitted on the `late` reward."""
         members = {}
         for name in weighting.weights:
             every = self._candidates(late)
             candidate = comparable(every, late).get(name, every[name])
             members[name] = fitted_copy(candidate.model, candidate.training_set(late))
-        blend = Blend(timing, weighting, members, Bound.of(late))
+        return Blend(timing, weighting, members, Bound.of(late))
+
+    def _with_foresight(self, blend: Blend, episodes: Episodes) -> Blend:
+        weighting, members = blend.weighting, blend.members
         # Exact credit is left as it is, since it is the step reward that was withheld.
         is_exact = weighting.exact or all(weighting.errors[name] < EXACT_ERROR for name in members)
-        if weighting.convincing and not (is_exact or timing.lags):
+        if weighting.convincing and not (is_exact or blend.timing.lags):
             latest = blend.late_parts(episodes)[-_MAX_VALUE_EPISODES:]
             return replace(blend, foresight=self._foresight(blend, latest, needs_state=True))
         return blend

@@ -42,6 +42,8 @@ _MIN_TO_PROVE = 8
 _MIN_TO_REJECT = 16
 _MIN_OFF_MEDIAN = 4
 """Rejecting a model takes 16 episodes, of which 4 have a return other than the median."""
+_MIN_TO_LOSE = 32
+"""A loss is held against a candidate if this many returns were other than the median."""
 
 
 class Weighting(NamedTuple):
@@ -49,7 +51,8 @@ class Weighting(NamedTuple):
 
     It is `convincing` if the weighted credit beats a guess significantly, and then deserves this
     `share`. It is `exact` if its error is only rounding, with credit that is spread over the steps.
-    Its own `error` is None if it was not measured.
+    Its own `error` is None if it was not measured. `losses` counts, for each costly candidate, the
+    comparisons in a row that it has lost or sat out, of those that had enough episodes to tell.
     """
 
     weights: dict[str, float]
@@ -58,6 +61,7 @@ class Weighting(NamedTuple):
     exact: bool = False
     share: float = 1.0
     error: float | None = None
+    losses: Mapping[str, int] = {}
 
     @property
     def fits_only_in_hindsight(self) -> bool:
@@ -72,9 +76,18 @@ class _Choice(NamedTuple):
 
 
 def weight_candidates(
-    candidates: Mapping[str, Candidate], episodes: Episodes, foresight: ForesightFitter | None
+    candidates: Mapping[str, Candidate],
+    episodes: Episodes,
+    foresight: ForesightFitter | None,
+    losses: Mapping[str, int],
 ) -> Weighting:
-    """Cross-validate `candidates`, each with its `foresight`, and take the best blend of them."""
+    """Cross-validate `candidates`, each with its `foresight`, and take the best blend of them.
+
+    One with earlier `losses` sits out 1 comparison, then 3, then 7, for as long as it loses.
+    """
+    costly = [name for name, each in candidates.items() if not each.is_cheap]
+    awake = {n: c for n, c in candidates.items() if (losses.get(n, 0) + 2).bit_count() == 1}
+    candidates = awake or candidates
     testable = np.all([each.traits.readable(episodes) for each in candidates.values()], axis=0)
     race, best = _Race(candidates, foresight), _Choice(0, {})
     usual, every = (list(folds(episodes, testable, every)) for every in (False, True))
@@ -103,7 +116,11 @@ def weight_candidates(
     is_exact = bool(weights) and is_step_reward(race.blended(weights))
     errors = {name: result.error for name, result in results.items()}
     error = race.blended(weights).error if weights else 1.0
-    return Weighting(weights, errors, is_convincing, is_exact, best.share, error)
+    # A fit in hindsight is no loss: it tells the next comparison that the reward is on time.
+    useful = {*weights, *(name for name in results if is_hindsight(results[name]))}
+    lost = costly if off_median(episodes.returns) >= _MIN_TO_LOSE else []
+    losses = {name: losses.get(name, 0) + 1 for name in lost if name not in useful}
+    return Weighting(weights, errors, is_convincing, is_exact, best.share, error, losses)
 
 
 class _Race:

@@ -106,6 +106,9 @@ class CanImitate(Protocol):
 class CanRefresh(Protocol):
     """A model with parts that are cheap to refit, or that depend on the agent's current policy."""
 
+    def recompared(self, remembered: Episodes) -> ReturnModel:
+        """A copy that is fitted anew, with less work on what its earlier fits found useless."""
+
     def refreshed(self, remembered: Episodes) -> ReturnModel:
         """A copy whose such parts are refitted, or itself if none is in use."""
 

@@ -19,7 +19,7 @@ from rudder_gym.encoding.encoded import EncodedEpisode, StepBatch
 _MAX_ROWS = 6000
 """The regression samples about this many steps, equally from each episode."""
 _PENALTIES = (1e3, 1.0, 1e-1, 1e-2, 1e-3, 1e-4)
-"""Ridge penalties per row, from one that leaves only the time to almost none."""
+"""Ridge penalties per row, from one that leaves only the time. They fall while the error does."""
 _SIGNIFICANT_T = 2.0
 """The state is read only if it beats the time alone by this many standard errors, or else its
 weights would just add noise to every reward."""
@@ -152,8 +152,14 @@ def _ridge(
         weights = np.array([solved(*each, penalty) for each in others])
         return (rows @ weights.T)[np.arange(len(rows)), fold]
 
-    predictions = list(map(out_of_fold, _PENALTIES))
-    errors = np.array([np.bincount(owners, (each - targets) ** 2) for each in predictions])
-    gains = errors[0] - errors[best := int(errors.sum(axis=1).argmin())]
+    predictions: list[np.ndarray] = []
+    errors: list[np.ndarray] = []
+    for found in map(out_of_fold, _PENALTIES):
+        by_episode = np.bincount(owners, (found - targets) ** 2)
+        if errors and by_episode.sum() >= errors[-1].sum():
+            break
+        predictions.append(found)
+        errors.append(by_episode)
+    gains, best = errors[0] - errors[-1], len(errors) - 1
     best *= bool(gains.mean() > _SIGNIFICANT_T * gains.std() / np.sqrt(len(gains)))
     return solved(gram, moment, _PENALTIES[best]), predictions[best], best > 0

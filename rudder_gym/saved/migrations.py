@@ -38,13 +38,16 @@ def migrate(kind: str, version: int, state: State) -> State:
         scores = state.pop("scores").reshape(-1, 4)  # last reward, error, naive error, lag gain
         state["judge"] = [scores[:, [1, 3]], []]
     if state["guide"]:
-        state["guide"][1] = _model(state["guide"][1], version)
+        progress, learned = state["guide"]
+        if version < 7:
+            progress["record"] = [[total, advance] for total, _, advance in progress["record"]]
+        state["guide"][1] = _model(learned, version)
     return state | {"model": _model(state["model"], version)}
 
 
 def _model(state: State, version: int) -> State:
     state = _model_from_1(state) if version == 1 else state
-    if "fit" in state:
+    if "fit" in state and version < 6:
         state.setdefault("fingerprints", np.zeros(0, np.uint32))
         state["schema"] = None if state["needs_features"] else _schema(state["fit"])
         _complete_fit(state["name"], state["fit"], max(version, 2))

@@ -44,7 +44,7 @@ class Guide:
         goal: The mean return of the successful demonstrations.
         promise: Their mean advance, which is the most that credit ran ahead of the rewards.
         floor: The lowest return of the agent's first episodes, or None before there are enough.
-        record: The return, last reward and highest advance of each of the agent's latest episodes.
+        record: The return and the highest advance of each of the agent's latest episodes.
         finishes: How many of the agent's episodes ended early with most of the advance, and how
             many of those were successes.
         longest: The length of the agent's longest episode.
@@ -70,7 +70,7 @@ class Guide:
 
     def note(self, episode: Episode, predictions: np.ndarray) -> None:
         """Take in one of the agent's episodes, and the `predictions` (T,) that it was paid by."""
-        entry = [episode.total_reward, episode.rewards[-1], _advance(episode, predictions)]
+        entry = [episode.total_reward, _advance(episode, predictions)]
         self.record = [*self.record[1 - _LONG_PATIENCE :], entry]
         self._count(episode, predictions)
 
@@ -91,7 +91,7 @@ class Guide:
 
     def contrast(self, demonstrations: Episodes, own: Sequence[Episode]) -> None:
         """Learn what happens anyway from the agent's `own` first episodes."""
-        self.floor = min(total for total, *_ in self.record)
+        self.floor = min(total for total, _ in self.record)
         self._fit(demonstrations, own[:_FIRST_EPISODES])
         self.finishes = [0, 0]
         for episode in own:
@@ -110,7 +110,7 @@ class Guide:
             return False
         if self.floor >= self.goal or not self.model.has_credit:
             return True
-        returns, _, advances = np.array(self.record).T
+        returns, advances = np.array(self.record).T
         levels = (returns - self.floor) / (self.goal - self.floor)
         is_success = levels >= _SUCCESS_LEVEL
         won, lost = advances[is_success], advances[~is_success]
@@ -139,7 +139,7 @@ class Guide:
         self.longest = max(self.longest, len(episode))
         has_finished = _advance(episode, predictions) >= _MOST * self.promise > 0
         if has_finished and not episode.truncated and len(episode) < self.longest:
-            floor = min(total for total, *_ in self.record)
+            floor = min(total for total, _ in self.record)
             self.finishes[0] += 1
             self.finishes[1] += int(episode.total_reward >= min(self.goal, (floor + self.goal) / 2))
 

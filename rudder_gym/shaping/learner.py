@@ -69,6 +69,7 @@ class Learner:
         fits: How many refits there have been.
         episodes_seen: How many episodes were learned from, forgotten ones included.
         is_in_use: Whether it was loaded from a file, or an agent has trained with it.
+        rollout_steps: The steps between two updates of an on-policy agent, or 0.
     """
 
     def __init__(
@@ -92,6 +93,7 @@ class Learner:
         self.seed = seed
         self.fits = self.episodes_seen = self._version = 0
         self.is_in_use = False
+        self.rollout_steps = 0
         self._buffer = EpisodeBuffer(capacity)
         self._failure = ""
         self._judge = Judge()
@@ -190,10 +192,12 @@ class Learner:
             self._version += 1
         if self.fits and not self._learned.has_credit and self._schedule.waits(self.episodes_seen):
             return
+        if not self._schedule.is_verdict_due(len(self._judge.tests)):
+            return
         verdict = self._judge.verdict(self._learned.say if self._is_fitted else 0.0, revisable)
         is_untested = not (self.fits or self._judge.can_reject)
         say = self._learned.say if is_untested else verdict.say * self._learned.has_credit
-        is_due = self._schedule.is_due(self.episodes_seen, verdict)
+        is_due = self._schedule.is_due(self.episodes_seen, verdict, self.rollout_steps)
         refitted = self._refitted(verdict) if is_due else None
         if refitted is not None:
             self._learned, say = self._judge.choose(self._learned, refitted, verdict)
@@ -293,7 +297,7 @@ class Learner:
         return is_finite and episode.frames.keys() == self.episodes[-1].frames.keys()
 
     def _refresh(self) -> None:
-        self._schedule.plan_refresh(self.episodes)
+        self._schedule.plan_refresh(self.episodes_seen, self.episodes)
         if isinstance(self._learned, CanRefresh):
             known = Episodes([*self.demonstrations, *self.episodes], *self.spaces, curated=False)
             if (model := self._learned.refreshed(known)) is not self._learned:
@@ -313,7 +317,12 @@ class Learner:
         known = played.replaced([*self.demonstrations, *sample])
         try:
             with isolated_torch(seed):
-                refitted = fitted_copy(self._learned, known)
+                old = self._learned
+                refitted = (
+                    old.recompared(known)
+                    if isinstance(old, CanRefresh)
+                    else fitted_copy(old, known)
+                )
         except Exception as error:
             self._failure = repr(error)
             raise

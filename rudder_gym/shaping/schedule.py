@@ -13,11 +13,17 @@ from rudder_gym.shaping.say import Verdict
 _GROWTH = 0.5
 """A refit is due when this share of the remembered episodes, or of their steps, is new. A model
 with full say waits twice as long."""
+_MANY = 128
+"""So does any model after this many episodes, or once the buffer is full."""
 _LONGEST_REST = 8
 """Refit at least once every 8 buffer lengths, since the held-out error can miss a change."""
 _REFRESH_STEPS = 4096
 _REFRESH_EPISODES = 16
 """A model's cheap parts follow the policy: they are due after this many steps and episodes."""
+_REFRESH_SHARE = 1 / 8
+"""And after this share of all episodes so far, since a policy changes ever more slowly."""
+_MAX_ROLLOUT_WAIT = 2048
+"""Refits are a rollout apart, as the agent learns no sooner, but need not be more steps apart."""
 _WORSE_RATIO = 1.4
 """The factor by which the error must rise to end a rest. Chance seldom doubles a mean square."""
 _EXACT_REMAINDER = 0.01
@@ -40,6 +46,8 @@ class Schedule:
         tolerated_error: The held-out error that ends the rest.
         tolerated_remainder: The same for the remainder of a single episode.
         steps_to_refresh: The model's cheap parts are due once this is 0.
+        steps_since_fit: Infinite before the first.
+        steps_since_verdict: The same for the last test of the model's say.
     """
 
     next_fit: int
@@ -49,6 +57,8 @@ class Schedule:
     tolerated_error: float = 0.0
     tolerated_remainder: float = math.inf
     steps_to_refresh: int = 0
+    steps_since_fit: float = math.inf
+    steps_since_verdict: float = math.inf
 
     def note(self, episode: Episode, verdict: Verdict, remainder: float) -> None:
         """Count an episode, with the `verdict` on its model and the `remainder` that it left."""
@@ -58,6 +68,8 @@ class Schedule:
             self.episodes_without_say += 1
         self.steps_to_next_fit -= len(episode)
         self.steps_to_refresh -= len(episode)
+        self.steps_since_fit += len(episode)
+        self.steps_since_verdict += len(episode)
         if abs(remainder) > self.tolerated_remainder:
             self.rest_until = 0
 
@@ -65,9 +77,15 @@ class Schedule:
         """Whether, after `seen` episodes, too little is new for any model to be refitted."""
         return seen < self.next_fit and self.steps_to_next_fit > 0
 
-    def is_due(self, seen: int, verdict: Verdict) -> bool:
+    def is_verdict_due(self, tests: int) -> bool:
+        """Whether a verdict on this many `tests` is paid for, at a step each. If so it is noted."""
+        if is_due := self.steps_since_verdict >= tests:
+            self.steps_since_verdict = 0
+        return is_due
+
+    def is_due(self, seen: int, verdict: Verdict, rollout_steps: int) -> bool:
         """Whether to refit, after `seen` episodes, a model with this `verdict`."""
-        if self.waits(seen):
+        if self.waits(seen) or self.steps_since_fit < min(rollout_steps, _MAX_ROLLOUT_WAIT):
             return False
         is_resting = seen < self.rest_until and verdict.is_full
         return not (is_resting and verdict.error <= self.tolerated_error)
@@ -75,18 +93,20 @@ class Schedule:
     def plan(self, seen: int, remembered: list[Episode], verdict: Verdict) -> None:
         """Note a fit on the `remembered` episodes."""
         error, count = verdict.error, len(remembered)
-        growth = 2 * _GROWTH if verdict.is_full else _GROWTH
+        growth = 2 * _GROWTH if verdict.is_full or seen > min(count, _MANY) else _GROWTH
         if verdict.is_weak:
-            growth *= np.clip(self.episodes_without_say / count, 1, _LONGEST_REST / _GROWTH)
-        self.next_fit = seen + math.ceil(growth * count)
+            growth *= np.clip(self.episodes_without_say / count, 1, _LONGEST_REST / growth)
+        self.next_fit, self.steps_since_fit = seen + math.ceil(growth * count), 0
         self.steps_to_next_fit = growth * sum(map(len, remembered))
         rest = min(math.ceil(growth * seen), _LONGEST_REST * count) if seen > count else 0
         self.rest_until = seen + rest if verdict.is_full else 0
         self.tolerated_error, self.tolerated_remainder = _WORSE_RATIO * error, math.inf
 
-    def plan_refresh(self, remembered: list[Episode]) -> None:
-        """Note a refit of the model's cheap parts."""
-        self.steps_to_refresh = max(_REFRESH_STEPS, sum(map(len, remembered[-_REFRESH_EPISODES:])))
+    def plan_refresh(self, seen: int, remembered: list[Episode]) -> None:
+        """Note a refit of the model's cheap parts, after `seen` episodes."""
+        share = min(_REFRESH_SHARE * seen, _LONGEST_REST * len(remembered))
+        length = np.mean(list(map(len, remembered[-_REFRESH_EPISODES:])) or [0])
+        self.steps_to_refresh = max(_REFRESH_STEPS, round(max(_REFRESH_EPISODES, share) * length))
 
     def rest_while_exact(self, seen: int, remembered: list[Episode]) -> None:
         """Note that the latest fit has nothing left to learn."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from rudder_gym._util import trees
 from rudder_gym._util.progress import progress
 from rudder_gym.core.predictor import Predictor
 from rudder_gym.data.sampling import spread_over_returns
@@ -25,8 +26,8 @@ _MAX_NUMBERS = 2**24
 """Episodes times features. Of more episodes, a fit takes those at evenly spaced returns."""
 _SAMPLED_STEPS = 8192
 """Means and deviations are taken over about this many steps."""
-_BLOCK_STEPS = 4096
-"""Features are computed for this many steps at once, which bounds memory on long episodes."""
+_BLOCK_STEPS = 256
+"""Features are computed for this many steps at once, which fit the processor's cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +61,18 @@ class RegressionPredictor(Predictor):
         return np.column_stack([totals, np.zeros(len(totals))]), totals
 
     def predict(self, episode: EncodedEpisode) -> np.ndarray:
-        steps, is_first = episode.steps(), np.arange(len(episode)) == 0
-        earned = [self._earned(steps.rows(rows), is_first[rows]) for rows in _blocks(episode)]
-        return np.cumsum(np.concatenate(earned))
+        return self.predict_all([episode])[0]
+
+    def predict_all(self, episodes: Sequence[EncodedEpisode]) -> list[np.ndarray]:
+        curves: list[np.ndarray] = []
+        for run in trees.runs(lengths := list(map(len, episodes)), _BLOCK_STEPS):
+            steps = StepBatch(
+                *map(np.concatenate, zip(*(e.steps() for e in episodes[run]), strict=True))
+            )
+            is_first = np.concatenate([np.arange(length) == 0 for length in lengths[run]])
+            earned = [self._earned(steps.rows(rows), is_first[rows]) for rows in _blocks(is_first)]
+            curves += map(np.cumsum, np.split(np.concatenate(earned), np.cumsum(lengths[run])[:-1]))
+        return curves
 
     def sums(self, episode: EncodedEpisode) -> np.ndarray:
         """What `weights`, `by_action`, `change` and `initial` multiply in a whole episode."""
@@ -153,5 +163,5 @@ def _random_features(episodes: Sequence[EncodedEpisode], seed: int) -> Regressio
     return RegressionPredictor(*features, actions.mean(axis=0)[columns], none, none, none, none, 0)
 
 
-def _blocks(episode: EncodedEpisode) -> list[slice]:
-    return [slice(start, start + _BLOCK_STEPS) for start in range(0, len(episode), _BLOCK_STEPS)]
+def _blocks(steps: Sized) -> list[slice]:
+    return [slice(start, start + _BLOCK_STEPS) for start in range(0, len(steps), _BLOCK_STEPS)]

@@ -1,7 +1,7 @@
 """Bayesian ridge regression, with a prior variance for each group of features."""
 
 import numpy as np
-from scipy.linalg import cho_factor, lapack
+from scipy.linalg import cho_factor, cho_solve, lapack
 
 _MAX_EVIDENCE_ROWS = 512
 """The variances are set from this many rows, evenly spaced, since the cost is cubic in them."""
@@ -50,21 +50,28 @@ def _likeliest_variances(
     blocks = (x[:, groups == group] for group in range(groups.max() + 1))
     # The slopes take the directions of their features, which must not count as free of noise.
     taken = unpenalised @ np.linalg.pinv(unpenalised)
-    kernels = np.array([*(block @ block.T for block in blocks), np.eye(len(y)) - taken])
+    kernels = np.array([*(_packed(b @ b.T) for b in blocks), _packed(np.eye(len(y)) - taken)])
+    fixed, multiplicities = _packed(taken), _packed(2 - np.eye(len(y)))
     variances, best = np.append(np.full(len(kernels) - 1, 0.5 / len(kernels)), 0.5), -np.inf
     for _ in range(_MAX_ROUNDS):
-        covariance = np.tensordot(variances, kernels, 1) + taken
-        factor = cho_factor(covariance, lower=True, check_finite=False)[0]
-        lower = np.tril(lapack.dpotri(factor, lower=True)[0])
-        precision = lower + np.tril(lower, -1).T
-        duals = precision @ y
+        covariance = lapack.dtpttr(len(y), variances @ kernels + fixed, "L")[0]
+        factor = cho_factor(covariance, lower=True, overwrite_a=True, check_finite=False)[0]
+        duals = cho_solve((factor, True), y, check_finite=False)
         log_evidence = -duals @ y / 2 - np.log(np.diag(factor)).sum()
         if log_evidence < best + _MIN_GAIN:
             break
-        best, traces = log_evidence, np.tensordot(kernels, precision, 2)
-        variances *= np.maximum(kernels @ duals @ duals, 0) / np.maximum(traces, 1e-300)
+        precision = lapack.dtrttp(lapack.dpotri(factor, lower=True, overwrite_c=True)[0], "L")[0]
+        best, traces = log_evidence, kernels @ (multiplicities * precision)
+        unexplained = duals - taken @ duals
+        squares = np.append(np.bincount(groups, (duals @ x) ** 2), unexplained @ unexplained)
+        variances *= squares / np.maximum(traces, 1e-300)
         variances[-1] = max(variances[-1], _MIN_NOISE * max(variances.sum(), 1))
     return variances
+
+
+def _packed(symmetric: np.ndarray) -> np.ndarray:
+    """One triangle as a vector. Reading the kernels takes most of a round, and this halves it."""
+    return lapack.dtrttp(symmetric.T, "L")[0]
 
 
 def _posterior_mean(x: np.ndarray, y: np.ndarray, noise: float) -> np.ndarray:

@@ -45,6 +45,8 @@ class Rollout:
         self._first_rewards: deque[float] = deque(maxlen=_BASELINE_EPISODES)
         self._last_errors: deque[float] = deque(maxlen=_BASELINE_EPISODES)
         self._scale = self._normalizer and _RewardScale(self._normalizer)
+        for shaper, envs in shapers.items():
+            shaper.learner.rollout_steps = buffer.buffer_size * len(envs)
         call_after(buffer, "add", self._note_stored)
         call_after(buffer, "compute_returns_and_advantage", self._spread_remainders)
 
