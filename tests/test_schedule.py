@@ -8,6 +8,8 @@ from stable_baselines3 import PPO
 import rudder_gym as rg
 from rudder_gym.core.capabilities import timing_of
 from rudder_gym.core.estimator import fit_of
+from rudder_gym.shaping.say import Judge
+from rudder_gym.shaping.schedule import Schedule
 
 
 class Market(gym.Env):
@@ -77,3 +79,15 @@ def test_an_on_policy_agents_learner_refits_at_most_once_a_rollout(attach, fewes
     env = rg.RewardRedistribution(Market(0, 1), model, attach=attach)
     PPO("MlpPolicy", env, n_steps=512, n_epochs=1, seed=0).learn(1024)
     assert fewest <= env.stats()["fits"] <= most
+
+
+@pytest.mark.parametrize(("misses", "is_due"), [(3, False), (24, True)])
+def test_a_few_rare_outcomes_do_not_end_a_rest(misses, is_due):
+    def verdict(misses):
+        return Judge([(error, 0) for error in [0.1] * (48 - misses) + [2] * misses]).verdict(
+            1, False
+        )
+
+    schedule = Schedule(next_fit=0)
+    schedule.plan(1000, list(rg.collect(Market(), 32)), verdict(0))
+    assert schedule.is_due(1100, verdict(misses), 0) == is_due

@@ -41,10 +41,12 @@ class Verdict(NamedTuple):
     Attributes:
         say: The mixing weight that they support.
         error: The root mean square error of the reward to go before the last step, or NaN.
+        least_error: Its lower confidence bound, since a few rare outcomes can make most of it.
     """
 
     say: float
     error: float = math.nan
+    least_error: float = math.nan
 
     @property
     def is_full(self) -> bool:
@@ -107,9 +109,10 @@ class Judge:
         """The verdict of the tests. `earned_say` has the arguments."""
         if not self.scores:
             return Verdict(before)
-        lag_gains = np.array([score.lag_gain for score in self.scores])
+        errors, lag_gains = np.transpose(self.scores)
         say = max(earned_say(self._rows(), before, revisable), _say_for_lags(lag_gains))
-        return Verdict(say, self.error)
+        doubt = np.std(errors**2) * np.sqrt(SIGNIFICANT / len(errors))
+        return Verdict(say, self.error, math.sqrt(max(self.error**2 - doubt, 0)))
 
     def choose(
         self, old: ReturnModel, new: ReturnModel, verdict: Verdict

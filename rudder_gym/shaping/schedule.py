@@ -25,7 +25,7 @@ _REFRESH_SHARE = 1 / 8
 _MAX_ROLLOUT_WAIT = 2048
 """Refits are a rollout apart, as the agent learns no sooner, but need not be more steps apart."""
 _WORSE_RATIO = 1.4
-"""The factor by which the error must rise to end a rest. Chance seldom doubles a mean square."""
+"""The factor by which the error must clearly rise to end a rest."""
 _EXACT_REMAINDER = 0.01
 """An exact model's remainder stays under this share of the returns' standard deviation."""
 
@@ -34,7 +34,7 @@ _EXACT_REMAINDER = 0.01
 class Schedule:
     """Refits come as the buffer grows or turns over, with backoff when they would not help.
 
-    A refit on a full buffer has no more data than the last. So a model with full say then rests in
+    A refit on a full buffer has no more data than the last. So a model with say then rests in
     proportion to all episodes so far, and an exact one longer, unless its error rises. A model
     without say waits in proportion to how long it has had none.
 
@@ -87,8 +87,8 @@ class Schedule:
         """Whether to refit, after `seen` episodes, a model with this `verdict`."""
         if self.waits(seen) or self.steps_since_fit < min(rollout_steps, _MAX_ROLLOUT_WAIT):
             return False
-        is_resting = seen < self.rest_until and verdict.is_full
-        return not (is_resting and verdict.error <= self.tolerated_error)
+        is_resting = seen < self.rest_until and not verdict.is_weak
+        return not (is_resting and verdict.least_error <= self.tolerated_error)
 
     def plan(self, seen: int, remembered: list[Episode], verdict: Verdict) -> None:
         """Note a fit on the `remembered` episodes."""
@@ -99,7 +99,8 @@ class Schedule:
         self.next_fit, self.steps_since_fit = seen + math.ceil(growth * count), 0
         self.steps_to_next_fit = growth * sum(map(len, remembered))
         rest = min(math.ceil(growth * seen), _LONGEST_REST * count) if seen > count else 0
-        self.rest_until = seen + rest if verdict.is_full else 0
+        # If a change has cut the last rest short, this fit still had episodes from before it.
+        self.rest_until = 0 if verdict.is_weak or seen < self.rest_until else seen + rest
         self.tolerated_error, self.tolerated_remainder = _WORSE_RATIO * error, math.inf
 
     def plan_refresh(self, seen: int, remembered: list[Episode]) -> None:
