@@ -17,11 +17,15 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from tqdm import tqdm
 
 RUNS = Path(__file__).parent / "runs"
 """Finished cells, recordings and output. Git ignores the folder."""
+
+RESULTS = Path(__file__).parent / "results"
+"""The CSV files and figures behind the docs."""
 
 Row = dict[str, Any]
 CellFunction = Callable[..., Mapping[str, Any]]
@@ -112,11 +116,10 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         writer.writerows({key: _csv_field(value) for key, value in row.items()} for row in rows)
 
 
-def read_csv(path: Path, **kinds: type) -> list[Row]:
-    """The rows that `write_csv` wrote, as text but for the `kinds` of some columns."""
-    with path.open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return [{key: cell and kinds.get(key, str)(cell) for key, cell in row.items()} for row in rows]
+def read_csv(path: Path) -> list[Row]:
+    """The rows that `write_csv` wrote. An empty cell is None."""
+    table = pd.read_csv(path, keep_default_na=False, na_values="", float_precision="round_trip")
+    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def _csv_field(value: Any) -> Any:

@@ -1,12 +1,13 @@
 """Summaries of seeds, and the tables that show them."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.runner import Row
+from benchmarks.runner import Row, read_csv, write_csv
 
 
 def select(rows: Iterable[Row], **wanted: Any) -> list[Row]:
@@ -17,6 +18,24 @@ def select(rows: Iterable[Row], **wanted: Any) -> list[Row]:
 def distinct(rows: Iterable[Row], key: str) -> list[Any]:
     """The values of `key`, in order of appearance."""
     return list(dict.fromkeys(row[key] for row in rows))
+
+
+def grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
+    """The rows by their values of `keys`, in order of appearance."""
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return groups
+
+
+def as_cell(values: Iterable[float], spec: str) -> str:
+    """A curve as one cell of a CSV file, with each number formatted by `spec`."""
+    return f"[{' '.join(format(value, spec) for value in values)}]"
+
+
+def from_cell(cell: str) -> np.ndarray:
+    """The inverse of `as_cell`."""
+    return np.array(cell.strip("[]").split(), float)
 
 
 def with_interval(centre: float | np.ndarray, samples: np.ndarray, digits: int) -> str:
@@ -34,11 +53,13 @@ def mean_and_spread(values: Sequence[float] | np.ndarray, digits: int = 1) -> st
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A Markdown table."""
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    text = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return re.sub(r"-(?=0\.0+\b)", "", text)  # a small negative number is rounded to -0.0
 
 
-def publish(path: Path, tables: str) -> None:
-    """Print `tables`, and write them to `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(tables + "\n", encoding="utf-8")
-    print(tables)
+def publish(
+    output: Path, name: str, rows: Sequence[Row], tables: Callable[[list[Row]], list[str]]
+) -> None:
+    """Write `rows` to `name`.csv in `output`, and print the `tables` of that file."""
+    write_csv(path := output / f"{name}.csv", rows)
+    print("\n\n".join(tables(read_csv(path))))

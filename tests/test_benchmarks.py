@@ -13,7 +13,7 @@ from benchmarks.agents.tasks import TASKS, build_agent
 from benchmarks.demonstrations import milestones
 from benchmarks.key_chest import grid
 from benchmarks.key_chest.report import published_scores
-from benchmarks.runner import run_cells, write_csv
+from benchmarks.runner import read_csv, run_cells, write_csv
 from rudder_gym.sb3.comparison.bootstrap import interquartile_mean
 
 ROOT = Path(__file__).parents[1]
@@ -124,6 +124,6 @@ def test_known_key_chest_cells_are_not_run_again(tmp_path):
     chosen = "--preset long --envs MDP-nk1-pl0 --columns default --sizes 8 --folds 2 --workers 1"
     paths = [f"--{name}={tmp_path}" for name in ("store", "output")]
     grid.main([*chosen.split(), *paths, f"--known={tmp_path / 'known.csv'}"])
-    known, new = grid.read_rows(tmp_path / "key_chest_long.csv")
+    known, new = read_csv(tmp_path / "key_chest_long.csv")
     assert (known["rr_score"], new["fold"]) == (12.5, 1)
     assert new["rr_score"] > 50

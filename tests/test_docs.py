@@ -5,6 +5,7 @@ import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import rudder_gym as rg
+from benchmarks import docs
 from examples import demonstrations, own_loop, own_priors, pictures, quickstart, scheduling
 from rudder_gym.wrappers.stack import StackControls
 from tests.recordings import write_crafter
@@ -82,3 +83,16 @@ def test_the_scheduling_example_prints_three_makespans(monkeypatch, capsys):
     scheduling.main()
     makespans = re.findall(r"^ *(\d+\.\d) ", capsys.readouterr().out, re.MULTILINE)
     assert len(makespans) == 3 and min(map(float, makespans)) >= 55
+
+
+@pytest.mark.parametrize("page", docs.PAGES, ids=lambda page: page.name)
+def test_tables_are_those_of_the_results_files(page):
+    text = page.read_text(encoding="utf-8")
+    assert docs.BLOCK.search(text)
+    assert text == docs.rewritten(text), "run python -m benchmarks.docs"
+
+
+def test_an_edited_table_is_noticed():
+    page = docs.rewritten("<!-- rooms 1 -->\n<!-- end -->")
+    assert "FourRooms" in page
+    assert docs.rewritten(page.replace("FourRooms", "FiveRooms")) == page

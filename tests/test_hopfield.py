@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import rudder_gym as rg
-from benchmarks.speed.dense_reference import dense_loss, reset_max_patterns
 from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.models.hopfield import retrieval
 from rudder_gym.models.hopfield.keys import KeyNetwork
@@ -15,6 +14,7 @@ from rudder_gym.models.hopfield.metric import log_error_gradient
 from rudder_gym.models.hopfield.model import PRESETS
 from rudder_gym.models.hopfield.paper import Trainer
 from rudder_gym.models.hopfield.values import StoredSteps
+from tests.dense_reference import dense_loss, reset_max_patterns
 
 
 def dense(queries, keys, values, mask=None):

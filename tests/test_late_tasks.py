@@ -197,7 +197,7 @@ def test_a_star_network_has_its_closed_form():
     assert paid == pytest.approx((9 + 36 / 2) / 45 - env.COST * env.lengths[0].sum())
 
 
-@pytest.mark.parametrize("arm", ["ours", "limit"])
+@pytest.mark.parametrize("arm", ["ours", "dense"])
 def test_masks_reach_the_agent_and_monitors_record_the_true_return(arm):
     agent, monitors = build_agent(LATE["dispatch"], arm, seed=0)
     agent.env.reset()

@@ -13,16 +13,24 @@ import numpy as np
 
 from benchmarks import figures
 from benchmarks.agents.tasks import RIVALS, TASKS, train
-from benchmarks.runner import Row, parse_options, read_csv, run_cells, write_csv
-from benchmarks.summaries import distinct, markdown_table, publish, select, with_interval
+from benchmarks.runner import RESULTS, Row, parse_options, read_csv, run_cells
+from benchmarks.summaries import (
+    as_cell,
+    distinct,
+    from_cell,
+    markdown_table,
+    publish,
+    select,
+    with_interval,
+)
 from rudder_gym.sb3.comparison.bootstrap import clearly_above, interquartile_mean, resampled
 from rudder_gym.sb3.comparison.curves import learning_curve as curve_of
 
 SEEDS = 5
-PUBLISHED = Path(__file__).parents[1] / "results" / "agents.csv"
+PUBLISHED = RESULTS / "agents.csv"
 SUCCESS_WINDOW, SUCCESS_RATE = 20, 0.9
 _CURVE_POINTS = 16
-COLOURS = {"plain": "C7", "ours": "C0", "limit": "k", "hopfield": "C9", "rrd": "C1", "ircr": "C2"}
+COLOURS = {"plain": "C7", "ours": "C0", "dense": "k", "hopfield": "C9", "rrd": "C1", "ircr": "C2"}
 COLOURS |= {"unsettled": "C4", "no-bootstrap": "C5", "undiscounted": "C3", "spread": "C3"}
 _LABELS = {"rrd": "rrd-style"}  # it has our learner, and not the published one
 
@@ -54,13 +62,8 @@ def summarised(run: Row) -> Row:
         **{key: run[key] for key in ("task", "arm", "seed", "steps", "final")},
         "last_quarter": last_quarter(run),
         "steps_to_90": steps_to_success(run) if TASKS[run["task"]].is_key_chest else "",
-        "curve": f"[{' '.join(f'{value:.4g}' for value in learning_curve(run))}]",
+        "curve": as_cell(learning_curve(run), ".4g"),
     }
-
-
-def read_rows(path: Path) -> list[Row]:
-    """The rows of a CSV file that this benchmark wrote."""
-    return read_csv(path, seed=int, steps=int, final=float, last_quarter=float, steps_to_90=float)
 
 
 def _column(rows: Sequence[Row], task: str, arm: str, key: str = "final") -> np.ndarray:
@@ -90,11 +93,11 @@ def _return_table(rows: Sequence[Row]) -> str:
         spec = TASKS[task]
         finals = {arm: _column(rows, task, arm) for arm in spec.arms}
         best = best_rival(rows, task)
-        has_room = "limit" in finals and clearly_above(finals["limit"], finals[best])
+        has_room = "dense" in finals and clearly_above(finals["dense"], finals[best])
         for index, arm in enumerate(spec.arms):
             share = "best rival" if arm == best else ""
-            if arm not in (*RIVALS, "limit") and has_room:
-                share = share_of_gain(finals[arm], finals[best], finals["limit"])
+            if arm not in (*RIVALS, "dense") and has_room:
+                share = share_of_gain(finals[arm], finals[best], finals["dense"])
             name = "" if index else f"{task} ({spec.steps:,} steps)"
             late = _summary(_column(rows, task, arm, "last_quarter"))
             lines.append([name, _LABELS.get(arm, arm), _summary(finals[arm]), share, late])
@@ -116,6 +119,10 @@ def _key_chest_table(rows: Sequence[Row]) -> str:
     return markdown_table(["Task", "Arm", *header], lines)
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    return [_return_table(rows), _key_chest_table(rows)]
+
+
 def _draw(rows: Sequence[Row], path: Path) -> None:
     tasks = [t for t in distinct(rows, "task") if all(r["curve"] for r in select(rows, task=t))]
     if not tasks:
@@ -124,7 +131,7 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
     for ax, task in zip(axes, tasks, strict=True):
         edges = _edges(TASKS[task].steps)
         for arm in TASKS[task].arms:
-            curves = [text.strip("[]").split() for text in _column(rows, task, arm, "curve")]
+            curves = list(map(from_cell, _column(rows, task, arm, "curve")))
             label = _LABELS.get(arm, arm)
             figures.band(ax, edges[1:] / 1000, np.array(curves, float), label, COLOURS[arm])
         ax.set_title(task)
@@ -153,13 +160,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for arm in TASKS[task].arms
         for seed in range(SEEDS)
     ]
-    kept = [row for row in read_rows(PUBLISHED) if row["arm"] not in options.arms]
+    kept = [row for row in read_csv(PUBLISHED) if row["arm"] not in options.arms]
     to_run = [cell for cell in cells if not select(kept, **cell)]
     runs = run_cells(train, to_run, options.store, options.workers, options.scheduler)
     if len(runs) < len(to_run):
         raise SystemExit("Seeds are compared in pairs, so the tables need every cell.")
     known = [*kept, *map(summarised, runs)]
     rows = [select(known, **cell)[0] for cell in cells]
-    write_csv(options.output / "agents.csv", rows)
+    publish(options.output, "agents", rows, tables)
     _draw(rows, options.output / "agents.png")
-    publish(options.output / "agents.md", f"{_return_table(rows)}\n\n{_key_chest_table(rows)}")

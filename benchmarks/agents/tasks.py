@@ -37,9 +37,9 @@ class Task:
     """An environment, an agent and a budget. Every arm gets all of these unchanged.
 
     Attributes:
-        delay: Withhold the env's rewards to the end, except in the limit.
-        late: The env's rewards are late by nature, and the limit makes it with `on_time=True`.
-        scored: The env has a `score()`, and the limit is paid its change on each step.
+        delay: Withhold the env's rewards to the end, except in the "dense" arm.
+        late: The env's rewards are late by nature, and "dense" makes it with `on_time=True`.
+        scored: The env has a `score()`, and "dense" is paid its change on each step.
         masked: The env has `action_masks()`, and the agent is MaskablePPO.
         sampled: Evaluate with sampled actions.
     """
@@ -71,7 +71,7 @@ class Task:
 
     def make(self, arm: str = "plain") -> gym.Env:
         """The environment with its own rewards."""
-        options = {"on_time": True} if self.late and arm == "limit" else {}
+        options = {"on_time": True} if self.late and arm == "dense" else {}
         return catalog.make(self.env_id, **options)
 
     def observed(self, env: gym.Env) -> gym.Env:
@@ -84,15 +84,15 @@ class Task:
 RIVALS = ("plain", "undiscounted", "spread")
 """The arms that a user has without this library."""
 
-_UNLIMITED = ("plain", "undiscounted", "ours")
-_LIMITED = (*_UNLIMITED, "limit")
+_WITHOUT_DENSE = ("plain", "undiscounted", "ours")
+_WITH_DENSE = (*_WITHOUT_DENSE, "dense")
 _PENDULUM_PPO = {"gamma": 0.9, "learning_rate": 1e-3, "batch_size": 128, "use_sde": True}
 _PENDULUM: dict[str, Any] = {
     "settings": {**_PENDULUM_PPO, "sde_sample_freq": 4, "n_steps": 512},
     "envs": 4,
 }
 _MUJOCO: dict[str, Any] = {
-    "arms": (*_LIMITED, "rrd"),
+    "arms": (*_WITH_DENSE, "rrd"),
     "settings": {"n_steps": 256, "batch_size": 128, "policy_kwargs": {"log_std_init": -1.0}},
     "delay": True,
     "envs": 8,
@@ -109,35 +109,35 @@ LIGHT: dict[str, Any] = {
 }
 _MDP, _POMDP = "KeyChest-MDP-nk3-pl50-v0", "KeyChest-POMDP-nk3-pl50-v0"
 TASKS = {
-    "lagged": Task("Lagged", 40_000, _LIMITED, late=True, **LIGHT),
-    "trade": Task("Trade", 60_000, _LIMITED, delay=True, **LIGHT),
-    "dose": Task("Dose", 60_000, _LIMITED, late=True, **LIGHT),
-    "umbrella": Task("Umbrella", 160_000, _LIMITED, late=True, **LIGHT),
-    "key-to-door": Task("KeyToDoor", 100_000, _LIMITED, late=True, **LIGHT),
+    "lagged": Task("Lagged", 40_000, _WITH_DENSE, late=True, **LIGHT),
+    "trade": Task("Trade", 60_000, _WITH_DENSE, delay=True, **LIGHT),
+    "dose": Task("Dose", 60_000, _WITH_DENSE, late=True, **LIGHT),
+    "umbrella": Task("Umbrella", 160_000, _WITH_DENSE, late=True, **LIGHT),
+    "key-to-door": Task("KeyToDoor", 100_000, _WITH_DENSE, late=True, **LIGHT),
     "repeat-previous": Task(
         "popgym:popgym-RepeatPreviousEasy-v0",
         40_000,
-        _LIMITED,
+        _WITH_DENSE,
         delay=True,
         recent_steps=8,
         **LIGHT,
     ),
     "lunar-lander": Task(
-        "LunarLander-v3", 150_000, _LIMITED, delay=True, **{**LIGHT, "evaluation_episodes": 32}
+        "LunarLander-v3", 150_000, _WITH_DENSE, delay=True, **{**LIGHT, "evaluation_episodes": 32}
     ),
-    "icu-sepsis": Task("ICU-Sepsis", 60_000, _UNLIMITED, **{**LIGHT, "normalize": False}),
-    "key-chest-mdp-ppo": Task(_MDP, 32_000, (*_LIMITED, "hopfield"), sampled=True),
+    "icu-sepsis": Task("ICU-Sepsis", 60_000, _WITHOUT_DENSE, **{**LIGHT, "normalize": False}),
+    "key-chest-mdp-ppo": Task(_MDP, 32_000, (*_WITH_DENSE, "hopfield"), sampled=True),
     "key-chest-mdp-dqn": Task(
-        _MDP, 24_000, ("plain", "ours", "limit", "hopfield"), DQN, sampled=True
+        _MDP, 24_000, ("plain", "ours", "dense", "hopfield"), DQN, sampled=True
     ),
-    "key-chest-pomdp-ppo": Task(_POMDP, 32_000, _LIMITED, recent_steps=8, sampled=True),
+    "key-chest-pomdp-ppo": Task(_POMDP, 32_000, _WITH_DENSE, recent_steps=8, sampled=True),
     "pendulum-ppo": Task(
-        "Pendulum-v1", 80_000, (*_LIMITED, "unsettled", "no-bootstrap"), delay=True, **_PENDULUM
+        "Pendulum-v1", 80_000, (*_WITH_DENSE, "unsettled", "no-bootstrap"), delay=True, **_PENDULUM
     ),
     "pendulum-sac": Task(
         "Pendulum-v1",
         8_000,
-        ("plain", "spread", "ours", "limit", "rrd", "ircr"),
+        ("plain", "spread", "ours", "dense", "rrd", "ircr"),
         SAC,
         {
             "learning_rate": 1e-3,
@@ -151,17 +151,17 @@ TASKS = {
         "CartPole-v1", 30_000, ("plain", "ours"), settings={"n_steps": 512}, envs=4
     ),
     "pendulum-dense": Task("Pendulum-v1", 80_000, ("plain", "ours"), **_PENDULUM),
-    "noisy-return": Task("NoisyReturn", 20_000, _UNLIMITED, settings={"n_steps": 512}, envs=4),
-    "lottery": Task("Lottery", 40_000, _UNLIMITED, **LIGHT),
-    "weather": Task("Weather", 40_000, _UNLIMITED, delay=True, **LIGHT),
-    "dispatch-dense": Task("Dispatch", 40_000, _UNLIMITED, **LIGHT),
-    "door-key-ppo": Task("DoorKey", 30_000, _UNLIMITED, **_FLAT),
-    "catch-ppo": Task("Catch", 30_000, _LIMITED, delay=True, **_FLAT),
-    "long-catch-ppo": Task("LongCatch", 100_000, _LIMITED, delay=True, **LIGHT),
-    "minatar-breakout": Task("MinAtar/breakout", 200_000, _LIMITED, delay=True, **LIGHT),
-    "minatar-invaders": Task("MinAtar/space_invaders", 200_000, _LIMITED, delay=True, **LIGHT),
-    "minatar-seaquest": Task("MinAtar/seaquest", 200_000, _LIMITED, delay=True, **LIGHT),
-    "walker-ppo": Task("Walker2d-v5", 30_000, _LIMITED, delay=True, normalize=True, **_ONE_ENV),
+    "noisy-return": Task("NoisyReturn", 20_000, _WITHOUT_DENSE, settings={"n_steps": 512}, envs=4),
+    "lottery": Task("Lottery", 40_000, _WITHOUT_DENSE, **LIGHT),
+    "weather": Task("Weather", 40_000, _WITHOUT_DENSE, delay=True, **LIGHT),
+    "dispatch-dense": Task("Dispatch", 40_000, _WITHOUT_DENSE, **LIGHT),
+    "door-key-ppo": Task("DoorKey", 30_000, _WITHOUT_DENSE, **_FLAT),
+    "catch-ppo": Task("Catch", 30_000, _WITH_DENSE, delay=True, **_FLAT),
+    "long-catch-ppo": Task("LongCatch", 100_000, _WITH_DENSE, delay=True, **LIGHT),
+    "minatar-breakout": Task("MinAtar/breakout", 200_000, _WITH_DENSE, delay=True, **LIGHT),
+    "minatar-invaders": Task("MinAtar/space_invaders", 200_000, _WITH_DENSE, delay=True, **LIGHT),
+    "minatar-seaquest": Task("MinAtar/seaquest", 200_000, _WITH_DENSE, delay=True, **LIGHT),
+    "walker-ppo": Task("Walker2d-v5", 30_000, _WITH_DENSE, delay=True, normalize=True, **_ONE_ENV),
 }
 DISPATCH = Task("Dispatch", 0, (), delay=True, **LIGHT)
 """The scheduling task of the speed benchmark."""
@@ -172,20 +172,20 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
 
     Args:
         task: What to train on.
-        arm: One of `RIVALS`, "limit", "ours", "hopfield", "rrd", "ircr", or another rule for
+        arm: One of `RIVALS`, "dense", "ours", "hopfield", "rrd", "ircr", or another rule for
             time limits: "unsettled" or "no-bootstrap".
         seed: Seeds the agent, the environments and the model.
     """
     monitors = [Monitor(task.make(arm)) for _ in range(task.envs)]
 
     def maker(env: gym.Env) -> Callable[[], gym.Env]:
-        if task.delay and arm != "limit":
+        if task.delay and arm != "dense":
             env = rg.DelayedReward(env)
-        if task.scored and arm == "limit":
+        if task.scored and arm == "dense":
             env = DenseReward(env)
         if arm == "no-bootstrap":
             env = EndsAtTimeLimit(env)
-        if task.is_key_chest and arm == "limit":
+        if task.is_key_chest and arm == "dense":
             env = rg.RewardRedistribution(env, model=ExactModel(env), learn=False)
         elif task.wraps_each_env and arm in ("ours", "hopfield"):
             wrapper = rg.HopfieldRedistribution if arm == "hopfield" else rg.RewardRedistribution
@@ -193,7 +193,7 @@ def build_agent(task: Task, arm: str, seed: int) -> tuple[Any, list[Monitor]]:
         return lambda: task.observed(env)
 
     venv: VecEnv = DummyVecEnv([maker(monitor) for monitor in monitors])
-    if not task.wraps_each_env and arm not in (*RIVALS, "limit", "ircr"):
+    if not task.wraps_each_env and arm not in (*RIVALS, "dense", "ircr"):
         model = rg.AdditiveModel(network="mlp", seed=seed) if arm == "rrd" else "auto"
         # RRD, as published, pays no remainder.
         settles = arm not in ("rrd", "unsettled")

@@ -13,8 +13,15 @@ import numpy as np
 from benchmarks import figures
 from benchmarks.backgammon import td
 from benchmarks.backgammon.opponents import Player, gnubg, match, pubeval
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
+from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.summaries import (
+    as_cell,
+    from_cell,
+    markdown_table,
+    mean_and_spread,
+    publish,
+    select,
+)
 from rudder_gym.envs.backgammon.rules import Board, legal_plays
 
 ARMS: dict[str, tuple[Any, ...]] = {
@@ -86,6 +93,13 @@ def _line(arm: str, runs: Sequence[Row], unshaped: Sequence[Row]) -> list[str]:
     ]
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    runs = [row | {"shares": from_cell(row["shares"])} for row in rows]
+    lines = [_line(arm, select(runs, arm=arm), select(runs, arm="no shaping")) for arm in ARMS]
+    header = ["At 10,000 games", "Games that no shaping needs for that", "At the end", "Highest"]
+    return [markdown_table(["Priors", *header, "Wins against pubeval", "against gnubg"], lines)]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
@@ -94,8 +108,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     runs = run_cells(train, cells, options.store, options.workers, options.scheduler)
     if len(runs) < len(cells):
         raise SystemExit(1)
-    rows = [run | {"shares": f"[{' '.join(f'{x:.3f}' for x in run['shares'])}]"} for run in runs]
-    write_csv(options.output / "backgammon.csv", rows)
+    rows = [run | {"shares": as_cell(run["shares"], ".3f")} for run in runs]
     axes, games = figures.panels(2, 2, (5.5, 3), sharey=True), np.arange(ROUND, GAMES + 1, ROUND)
     for index, (arm, (priors, *_)) in enumerate(ARMS.items()):
         shares = 100 * np.array([run["shares"] for run in select(runs, arm=arm)])
@@ -104,7 +117,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 figures.band(ax, games, shares, arm, f"C{index}")
                 ax.set(xlabel="training games", ylabel="% of points against the baseline")
     figures.save(axes, options.output / "backgammon.png")
-    lines = [_line(arm, select(runs, arm=arm), select(runs, arm="no shaping")) for arm in ARMS]
-    header = ["At 10,000 games", "Games that no shaping needs for that", "At the end", "Highest"]
-    table = markdown_table(["Priors", *header, "Wins against pubeval", "against gnubg"], lines)
-    publish(options.output / "backgammon.md", table)
+    publish(options.output, "backgammon", rows, tables)

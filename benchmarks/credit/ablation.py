@@ -18,7 +18,7 @@ from benchmarks.credit import agreement
 from benchmarks.demonstrations import milestones
 from benchmarks.envs import catalog
 from benchmarks.envs.late import Room
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import distinct, markdown_table, publish, select
 from rudder_gym.envs.key_chest import sample_episodes
 from rudder_gym.models.hopfield.search import _milestones_reached
@@ -133,6 +133,10 @@ def table(rows: Sequence[Row]) -> str:
     return markdown_table(["Switched off", *columns], lines)
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    return [table(rows)]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "ablation")
     cells = [
@@ -145,8 +149,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
     if len(rows) < len(cells):
         raise SystemExit(1)
-    write_csv(options.output / "ablation.csv", rows)
-    publish(options.output / "ablation.md", table(rows))
+    publish(options.output, "ablation", rows, tables)
 
 
 if __name__ == "__main__":

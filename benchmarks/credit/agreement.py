@@ -15,7 +15,7 @@ import numpy as np
 
 import rudder_gym as rg
 from benchmarks.envs import catalog
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import distinct, markdown_table, publish, select
 from rudder_gym.core.registry import make_model, model_names
 
@@ -114,10 +114,10 @@ def score(task: str, setting: str, model: str, seed: int) -> Row:
     }
 
 
-def _table(rows: Sequence[Row]) -> str:
+def tables(rows: Sequence[Row]) -> list[str]:
     lines, found = [], dict.fromkeys(SETTINGS, 0)
     for task in distinct(rows, "task"):
-        line = [task, "developed on" if TASKS[task].developed_on else "held out"]
+        line = [task, "yes" if TASKS[task].developed_on else ""]
         for name, setting in SETTINGS.items():
             values = [row["agreement"] for row in select(rows, task=task, setting=name)]
             found[name] += bool(np.mean(values) >= setting.enough)
@@ -125,7 +125,8 @@ def _table(rows: Sequence[Row]) -> str:
             line.append(f"{np.mean(values):.2f}{spread}")
         lines.append(line)
     totals = [f"{found[name]} at {setting.enough} or more" for name, setting in SETTINGS.items()]
-    return markdown_table(["Task", "Half", *SETTINGS], [*lines, ["Tasks", "", *totals]])
+    header = ["Task", "Used in development", *SETTINGS]
+    return [markdown_table(header, [*lines, ["Tasks", "", *totals]])]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -143,5 +144,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
     if len(rows) < len(cells):
         raise SystemExit(1)
-    write_csv(options.output / "credit.csv", rows)
-    publish(options.output / "credit.md", _table(rows))
+    publish(options.output, "credit", rows, tables)

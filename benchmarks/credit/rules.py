@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.credit import cases
 from benchmarks.credit.ablation import WHOLE, table
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import publish, select
 from rudder_gym.core.model import fitted_copy
 
@@ -122,6 +122,11 @@ def scores(study: str, column: str, measure: int, seed: int) -> Row:
     return {"found": found}
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    costs = [row | {"column": FITS, "score": row["fits"]} for row in rows]
+    return [table(select([*rows, *costs], study=study)) for study in STUDIES]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "rules")
     cells = [
@@ -139,10 +144,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for cell, run in zip(cells, runs, strict=True)
         for rule, (score, fits) in run["found"].items()
     ]
-    write_csv(options.output / "rules.csv", rows)
-    costs = [row | {"column": FITS, "score": row["fits"]} for row in rows]
-    tables = [table(select(rows + costs, study=study)) for study in STUDIES]
-    publish(options.output / "rules.md", "\n\n".join(tables))
+    publish(options.output, "rules", rows, tables)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 import rudder_gym as rg
 from benchmarks.agents.tasks import EVALUATION_SEED
 from benchmarks.envs.late import CraftChain
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, publish, select
+from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.summaries import grouped, markdown_table, publish
 from rudder_gym.sb3 import VecRedistribution
 
 ENVS, EVALUATION_EPISODES = 16, 100
@@ -97,7 +97,7 @@ class Task:
 
 
 _CHAIN_ARMS = (
-    *((arm, 0) for arm in ("plain", "undiscounted", "limit")),
+    *((arm, 0) for arm in ("plain", "undiscounted", "dense")),
     *((arm, count) for count in (2, 8) for arm in ("cloning", "ours")),
 )
 TASKS = {
@@ -148,7 +148,7 @@ def train(task: str, arm: str, count: int, seed: int, steps: int) -> Row:
     """Train one agent. The steps of its `count` demonstrations come out of its budget."""
     spec = TASKS[task]
     torch.distributions.Distribution.set_default_validate_args(False)  # slow, and changes nothing
-    venv: VecEnv = DummyVecEnv([lambda: spec.make(on_time=arm == "limit")] * ENVS)
+    venv: VecEnv = DummyVecEnv([lambda: spec.make(on_time=arm == "dense")] * ENVS)
     if count:
         demonstrations = demonstrate(spec, count, seed)
         steps -= sum(map(len, demonstrations))
@@ -164,6 +164,17 @@ def train(task: str, arm: str, count: int, seed: int, steps: int) -> Row:
     return {"success": success_rate(spec, agent)}
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    lines = []
+    for (task, steps, arm, count), runs in grouped(rows, "task", "steps", "arm", "count").items():
+        rates = sorted(run["success"] for run in runs)
+        shown = f"{np.mean(rates):.0%}", ", ".join(f"{rate:.0%}" for rate in rates)
+        lines.append([f"{task} ({steps:,})", arm, count or "", *shown])
+    return [
+        markdown_table(["Task (steps)", "Arm", "Demonstrations", "Success", "Each seed"], lines)
+    ]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
@@ -176,14 +187,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     ]
     cells = [{**arm, "seed": seed} for arm in arms for seed in options.seeds]
     rows = run_cells(train, cells, options.store, options.workers, options.scheduler)
-    write_csv(options.output / "guided_agents.csv", rows)
-    table = []
-    for arm in arms:
-        rates = sorted(row["success"] for row in select(rows, **arm))
-        shown = f"{np.mean(rates):.0%}", ", ".join(f"{rate:.0%}" for rate in rates)
-        table.append([f"{arm['task']} ({arm['steps']:,})", arm["arm"], arm["count"] or "", *shown])
-    header = ["Task (steps)", "Arm", "Demonstrations", "Success", "Each seed"]
-    publish(options.output / "guided_agents.md", markdown_table(header, table))
+    publish(options.output, "guided_agents", rows, tables)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
 
 CHANCE, TIME_LIMIT, DEMONSTRATIONS, EPISODES = 0.3, 100, 5, 500
@@ -73,17 +73,20 @@ def expected_return(arm: str, seed: int) -> Row:
     return {"first": CHANCE * np.mean(found[:100]), "rest": CHANCE * np.mean(found[100:])}
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "corridor")
-    cells = [{"arm": arm, "seed": seed} for arm, seed in product(ARMS, SEEDS)]
-    rows = run_cells(expected_return, cells, options.store, options.workers, options.scheduler)
-    write_csv(options.output / "corridor.csv", rows)
+def tables(rows: Sequence[Row]) -> list[str]:
     lines = [
         [arm, *(mean_and_spread([run[key] for run in runs], 3) for key in ("first", "rest"))]
         for arm, runs in ((arm, select(rows, arm=arm)) for arm in ARMS)
     ]
     header = ["Arm", "Episodes 1 to 100", f"101 to {EPISODES}"]
-    publish(options.output / "corridor.md", markdown_table(header, lines))
+    return [markdown_table(header, lines)]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "corridor")
+    cells = [{"arm": arm, "seed": seed} for arm, seed in product(ARMS, SEEDS)]
+    rows = run_cells(expected_return, cells, options.store, options.workers, options.scheduler)
+    publish(options.output, "corridor", rows, tables)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ import numpy as np
 import rudder_gym as rg
 from benchmarks import synthetic_minerl
 from benchmarks.credit.agreement import withheld
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, mean_and_spread, publish, select
+from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.summaries import grouped, markdown_table, mean_and_spread, publish
 from rudder_gym._util import trees
 from rudder_gym.datasets import load_crafter, load_minerl
 from rudder_gym.datasets.minerl import load_plain_twin
@@ -138,6 +138,18 @@ def score(source: str, model: str, is_control: bool, seed: int, draw: int = 0) -
     return {"episodes": len(train), **held_out}
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    lines = []
+    for (source, model, is_control), runs in grouped(rows, "source", "model", "is_control").items():
+        figures = (
+            mean_and_spread([run[name] for run in runs], digits)
+            for name, digits in (("share", 2), ("milestone_credit", 3), ("change_credit", 3))
+        )
+        lines.append([source, "its control" if is_control else model, *figures])
+    header = ["Source", "Model", "Share at milestones", "Credit at one", "Size at other changes"]
+    return [markdown_table(header, lines)]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
@@ -151,17 +163,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     draws = list(product(options.seeds, range(DRAWS)))
     cells = [{**arm, "seed": seed, "draw": draw} for arm in arms for seed, draw in draws]
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
-    write_csv(options.output / "demonstrations.csv", rows)
-    table = []
-    for arm in arms:
-        figures = (
-            mean_and_spread([row[name] for row in select(rows, **arm)], digits)
-            for name, digits in (("share", 2), ("milestone_credit", 3), ("change_credit", 3))
-        )
-        name = "its control" if arm["is_control"] else arm["model"]
-        table.append([arm["source"], name, *figures])
-    header = ["Source", "Model", "Share at milestones", "Credit at one", "Size at other changes"]
-    publish(options.output / "demonstrations.md", markdown_table(header, table))
+    publish(options.output, "demonstrations", rows, tables)
     example = load(SOURCES[1], options.seeds[0])[0]
     _draw_example(example, synthetic_minerl.recording(options.seeds[0]), options.output)
 

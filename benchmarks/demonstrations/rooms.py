@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import markdown_table, publish, select
 
 TASKS, COUNTS = ("FourRooms", "EightRooms"), (2, 5, 10)
@@ -102,15 +102,7 @@ def _summary(episodes: np.ndarray) -> str:
     return f"{episodes.mean():,.0f} ± {error:,.0f}{cut}"
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(20)))
-    options = parse_options(parser, arguments, "rooms")
-    names = ("task", "count", "arm", "seed")
-    axes = product(TASKS, COUNTS, STEP_SIZES, options.seeds)
-    cells = [dict(zip(names, cell, strict=True)) for cell in axes]
-    rows = run_cells(episodes_needed, cells, options.store, options.workers, options.scheduler)
-    write_csv(options.output / "rooms.csv", rows)
+def tables(rows: Sequence[Row]) -> list[str]:
     table = []
     for task, (index, count) in product(TASKS, enumerate(COUNTS)):
         needed = [
@@ -122,7 +114,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         table.append([task, count, *shown, sooner, f"{PUBLISHED[task][index]:,}"])
     arms = ["Unwrapped, step 0.01", "Unwrapped, step 0.1", "Wrapped, step 0.1"]
     header = ["Task", "Demonstrations", *arms, "Times sooner", "Align-RUDDER"]
-    publish(options.output / "rooms.md", markdown_table(header, table))
+    return [markdown_table(header, table)]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(20)))
+    options = parse_options(parser, arguments, "rooms")
+    names = ("task", "count", "arm", "seed")
+    axes = product(TASKS, COUNTS, STEP_SIZES, options.seeds)
+    cells = [dict(zip(names, cell, strict=True)) for cell in axes]
+    rows = run_cells(episodes_needed, cells, options.store, options.workers, options.scheduler)
+    publish(options.output, "rooms", rows, tables)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks import figures
 from benchmarks.gridworld import q_learning
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, publish, with_interval
+from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.summaries import as_cell, markdown_table, publish
 from rudder_gym.sb3.comparison.bootstrap import bootstrap_picks
 
 EPISODES, RUNS, BLOCK = 1000, 50, 10
@@ -63,13 +63,27 @@ def _name(arm: Arm) -> str:
     return f"{method} ({'; '.join(shown)})" if shown else method
 
 
-def _line(figure: int, arm: Arm, runs: np.ndarray) -> list[object]:
+def _row(figure: int, arm: Arm, runs: np.ndarray) -> Row:
     mean, samples = runs.mean(axis=0), runs[bootstrap_picks(RUNS)].mean(axis=1)
     ends = np.percentile(episodes_to_converge(samples), [2.5, 97.5], method="nearest")
-    needed = (f"{n:.0f}" if n < np.inf else "never" for n in (episodes_to_converge(mean), *ends))
-    parts = [slice(None), slice(-100 // BLOCK, None)]
-    returns = [with_interval(mean[part].mean(), samples[:, part].mean(axis=1), 1) for part in parts]
-    return [figure, _name(arm), "{} [{}, {}]".format(*needed), *returns]
+    row: Row = {"figure": figure, "arm": _name(arm)}
+    row["converged"] = as_cell([float(episodes_to_converge(mean)), *ends], ".0f")
+    for name, part in (("mean", slice(None)), ("last", slice(-100 // BLOCK, None))):
+        ends = np.percentile(samples[:, part].mean(axis=1), [2.5, 97.5])
+        row[name] = as_cell([mean[part].mean(), *ends], ".1f")
+    return row | {"curve": as_cell(mean, ".1f")}
+
+
+def tables(rows: Sequence[Row]) -> list[str]:
+    def with_ends(cell: str) -> str:
+        return "{} [{}, {}]".format(*cell.strip("[]").replace("inf", "never").split())
+
+    lines = [
+        [row["figure"], row["arm"], *(with_ends(row[key]) for key in ("converged", "mean", "last"))]
+        for row in rows
+    ]
+    header = ["Figure", "Shaping", "Episodes to converge", "Mean return", "In the last 100"]
+    return [markdown_table(header, lines)]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -94,13 +108,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         ax.set(title=f"Figure {figure}", xlabel="episodes", ylabel="true return")
         ax.legend(fontsize="small")
     rows = [
-        {"arm": _name(arm), "curve": f"[{' '.join(f'{x:.1f}' for x in runs.mean(axis=0))}]"}
-        for arm, runs in found.items()
+        _row(n, arm, found[arm]) for n, arms in shown.items() for arm in [NONE] * (n == 3) + arms
     ]
-    write_csv(options.output / "gridworld.csv", rows)
+    publish(options.output, "gridworld", rows, tables)
     axes[0].figure.savefig(options.output / "gridworld.png", dpi=90)
-    lines = [
-        _line(n, arm, found[arm]) for n, arms in shown.items() for arm in [NONE] * (n == 3) + arms
-    ]
-    header = ["Figure", "Shaping", "Episodes to converge", "Mean return", "In the last 100"]
-    publish(options.output / "gridworld.md", markdown_table(header, lines))

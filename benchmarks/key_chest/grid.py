@@ -19,8 +19,8 @@ import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks.key_chest.report import report
-from benchmarks.runner import Row, parse_options, read_csv, run_cells, write_csv
+from benchmarks.key_chest import report
+from benchmarks.runner import Row, parse_options, read_csv, run_cells
 from benchmarks.summaries import publish, select
 from rudder_gym.envs.key_chest import sample_episodes
 from rudder_gym.models.hopfield.model import PRESETS
@@ -132,12 +132,6 @@ def robustness_cells() -> list[Row]:
     )
 
 
-def read_rows(path: Path) -> list[Row]:
-    """The rows of a CSV file that this benchmark wrote."""
-    rows = read_csv(path, fold=int, size=int, fit_seconds=float, rr_score=float)
-    return [{key: cell for key, cell in row.items() if cell != ""} for row in rows]
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=[*PROTOCOLS, "robustness"], default="quick")
@@ -162,13 +156,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
             column=options.columns or columns,
             preset=[options.preset],
         )
-    known = read_rows(options.known) if options.known else []
+    known = read_csv(options.known) if options.known else []
     to_run = [cell for cell in cells if not select(known, **cell)]
     known += run_cells(score, to_run, options.store, options.workers, options.scheduler)
     rows = [row for cell in cells for row in select(known, **cell)[:1]]
-    write_csv(options.output / f"key_chest_{options.preset}.csv", rows)
     if rows:
-        tables = report(rows, options.preset, options.output)
-        publish(options.output / f"key_chest_{options.preset}.md", tables)
+        publish(options.output, f"key_chest_{options.preset}", rows, report.tables)
+    if options.preset == "quick":
+        report.draw_figures(rows, options.output)
     if len(rows) < len(cells):
         raise SystemExit(1)

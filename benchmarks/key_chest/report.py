@@ -35,19 +35,20 @@ def published_scores() -> dict[tuple[str, str], float]:
     return scores
 
 
-def report(rows: Sequence[Row], preset: str, output: Path) -> str:
-    """The tables, as Markdown. For the quick preset, the figures are written to `output`."""
-    if preset == "robustness":
-        return _robustness(rows)
-    if preset == "quick":
-        for name, others in _FIGURES.items():
-            shown = [r for r in rows if r["column"].startswith(("default", *_RESET_MAX, *others))]
-            if shown:
-                _draw(shown, output / f"figure_{name}.png")
-    tables = [_by_size(rows), _beside_the_paper(rows)]
+def tables(rows: Sequence[Row]) -> list[str]:
+    if any(row.get("corridor") for row in rows):
+        return [_robustness(rows)]
+    found = [_by_size(rows), _beside_the_paper(rows)]
     if default := select(rows, column="default"):
-        tables.append(_by_environment(default))
-    return "\n\n".join(tables)
+        found.append(_by_environment(default))
+    return found
+
+
+def draw_figures(rows: Sequence[Row], output: Path) -> None:
+    """Write Figures A1 to A3 into `output`."""
+    for name, others in _FIGURES.items():
+        if shown := [r for r in rows if r["column"].startswith(("default", *_RESET_MAX, *others))]:
+            _draw(shown, output / f"figure_{name}.png")
 
 
 def _scores(rows: Sequence[Row], **wanted: Any) -> list[float]:
@@ -101,7 +102,7 @@ def _by_environment(rows: Sequence[Row]) -> str:
 
 
 def _robustness(rows: Sequence[Row]) -> str:
-    seeds, others = _scores(rows, corridor=None), [row for row in rows if "corridor" in row]
+    seeds, others = _scores(rows, corridor=None), [row for row in rows if row["corridor"]]
     pairs = [
         (size, column) for size in distinct(others, "size") for column in distinct(others, "column")
     ]

@@ -14,6 +14,8 @@ import pandas as pd
 
 import rudder_gym as rg
 from benchmarks.credit.agreement import withheld
+from benchmarks.runner import Row, parse_options
+from benchmarks.summaries import markdown_table, publish
 
 SHOWN = ["down", "ydstogo", "yardline_100", "half_seconds_remaining", "score_differential"]
 
@@ -40,18 +42,26 @@ def correlation(model: rg.ReturnModel, episodes: rg.Episodes, added: Sequence[np
     return float(np.corrcoef(ours[is_known], theirs[is_known])[0, 1]) if ours.any() else 0.0
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    lines = [[row["model"], f"{row['correlation']:.2f}"] for row in rows]
+    return [markdown_table(["Model", "Correlation with expected points added"], lines)]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plays", type=Path)
-    episodes, added = drives(parser.parse_args(arguments).plays)
+    options = parse_options(parser, arguments, "football")
+    episodes, added = drives(options.plays)
     shuffled = map(withheld, episodes, np.random.default_rng(0).permutation(episodes.returns))
-    print(f"{len(episodes)} drives")
-    for name, model, played in (
-        ("default", rg.AutoModel(), episodes),
-        ("value", rg.ValueModel(), episodes),
-        ("default, shuffled returns", rg.AutoModel(), episodes.replaced(shuffled)),
-    ):
-        print(f"{correlation(model, played, added):6.2f}  {name}")
+    rows = [
+        {"model": name, "correlation": correlation(model, played, added)}
+        for name, model, played in (
+            ("default", rg.AutoModel(), episodes),
+            ("value", rg.ValueModel(), episodes),
+            ("default, shuffled returns", rg.AutoModel(), episodes.replaced(shuffled)),
+        )
+    ]
+    publish(options.output, "football", rows, tables)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import markdown_table, publish
 
 STEPS, MARKERS = 50, 15
@@ -61,16 +61,19 @@ def measure(rows: int, suffix: str) -> Row:
     }
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "large_table")
-    cells = [{"rows": n, "suffix": end} for end in (".csv", ".parquet") for n in (10**5, 10**6)]
-    rows = run_cells(measure, cells, options.store)
-    write_csv(options.output / "large_table.csv", rows)
+def tables(rows: Sequence[Row]) -> list[str]:
     formats = {"suffix": "", "rows": ",", "seconds": ".0f", "peak_megabytes": ",.0f"}
     formats["correlation"] = ".3f"
     table = [[format(row[key], spec) for key, spec in formats.items()] for row in rows]
     header = ["File", "Rows", "Seconds", "Peak MB", "Correlation with the true reward"]
-    publish(options.output / "large_table.md", markdown_table(header, table))
+    return [markdown_table(header, table)]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = parse_options(argparse.ArgumentParser(description=__doc__), arguments, "large_table")
+    cells = [{"rows": n, "suffix": end} for end in (".csv", ".parquet") for n in (10**5, 10**6)]
+    rows = run_cells(measure, cells, options.store)
+    publish(options.output, "large_table", rows, tables)
 
 
 if __name__ == "__main__":

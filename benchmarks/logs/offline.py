@@ -20,13 +20,13 @@ from benchmarks.agents.comparison import share_of_gain
 from benchmarks.agents.tasks import EVALUATION_SEED
 from benchmarks.credit.agreement import withheld
 from benchmarks.envs import catalog
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, publish, select, with_interval
+from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.summaries import distinct, markdown_table, publish, select, with_interval
 from rudder_gym.datasets.arrays import as_arrays
 from rudder_gym.sb3.comparison.bootstrap import interquartile_mean, resampled
 
 RIVALS = ("raw", "spread")
-ARMS = (*RIVALS, "ours", "control", "limit")
+ARMS = (*RIVALS, "ours", "control", "dense")
 EVALUATION_EPISODES = 200
 
 
@@ -56,8 +56,8 @@ TASKS = {
 
 
 def rewarded(dense: rg.Episodes, arm: str, seed: int) -> rg.Episodes:
-    """The log with the rewards that `arm` trains on. Only the limit sees more than the returns."""
-    if arm == "limit":
+    """The log with the rewards that `arm` trains on. Only "dense" sees more than the returns."""
+    if arm == "dense":
         return dense
     if arm == "spread":
         return dense.replaced(e.with_rewards(np.full(len(e), e.rewards.mean())) for e in dense)
@@ -103,6 +103,17 @@ def train(task: str, arm: str, seed: int) -> Row:
     return {"final": played.returns.mean()}
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    table = []
+    for task in distinct(rows, "task"):
+        finals = {a: np.array([r["final"] for r in select(rows, task=task, arm=a)]) for a in ARMS}
+        best = max(RIVALS, key=lambda arm: float(interquartile_mean(finals[arm])))
+        shown = [with_interval(interquartile_mean(v), resampled(v), 1) for v in finals.values()]
+        recovery = share_of_gain(finals["ours"], finals[best], finals["dense"])
+        table.append([f"{task}, {TASKS[task].agent}", *shown, recovery])
+    return [markdown_table(["Task", *ARMS, "Recovery"], table)]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
@@ -111,15 +122,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     axes = product(options.tasks, ARMS, options.seeds)
     cells = [dict(zip(("task", "arm", "seed"), cell, strict=True)) for cell in axes]
     rows = run_cells(train, cells, options.store, options.workers, options.scheduler)
-    write_csv(options.output / "offline.csv", rows)
-    table = []
-    for task in options.tasks:
-        finals = {a: np.array([r["final"] for r in select(rows, task=task, arm=a)]) for a in ARMS}
-        best = max(RIVALS, key=lambda arm: float(interquartile_mean(finals[arm])))
-        shown = [with_interval(interquartile_mean(v), resampled(v), 1) for v in finals.values()]
-        recovery = share_of_gain(finals["ours"], finals[best], finals["limit"])
-        table.append([f"{task}, {TASKS[task].agent}", *shown, recovery])
-    publish(options.output / "offline.md", markdown_table(["Task", *ARMS, "Recovery"], table))
+    publish(options.output, "offline", rows, tables)
 
 
 if __name__ == "__main__":

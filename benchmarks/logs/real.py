@@ -21,8 +21,8 @@ from sklearn.preprocessing import StandardScaler
 import rudder_gym as rg
 from benchmarks.credit.agreement import withheld
 from benchmarks.logs.football import drives
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
-from benchmarks.summaries import markdown_table, publish, select
+from benchmarks.runner import Row, parse_options, run_cells
+from benchmarks.summaries import distinct, markdown_table, publish, select
 
 FOLDS = 5
 METHODS = ("ours", "ridge", "boosting", "control")
@@ -83,6 +83,15 @@ def held_out(log: str, method: str, fold: int, plays: str) -> Row:
     return {"episodes": len(episodes), "r2": r2_score(testing.returns, predicted)}
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    table = []
+    for log in distinct(rows, "log"):
+        scores = [[row["r2"] for row in select(rows, log=log, method=each)] for each in METHODS]
+        figures = [f"{np.mean(each):.2f} ± {np.std(each, ddof=1):.2f}" for each in scores]
+        table.append([log, f"{select(rows, log=log)[0]['episodes']:,}", *figures])
+    return [markdown_table(["Log", "Episodes", *METHODS], table)]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plays")
@@ -95,13 +104,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     ]
     rows = run_cells(held_out, cells, options.store, options.workers, options.scheduler)
     rows = [{key: value for key, value in row.items() if key != "plays"} for row in rows]
-    write_csv(options.output / "real_logs.csv", rows)
-    table = []
-    for log in logs:
-        scores = [[row["r2"] for row in select(rows, log=log, method=each)] for each in METHODS]
-        figures = [f"{np.mean(each):.2f} ± {np.std(each, ddof=1):.2f}" for each in scores]
-        table.append([log, f"{select(rows, log=log)[0]['episodes']:,}", *figures])
-    publish(options.output / "real_logs.md", markdown_table(["Log", "Episodes", *METHODS], table))
+    publish(options.output, "real_logs", rows, tables)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import rudder_gym as rg
 from benchmarks.credit.agreement import agreement, withheld
 from benchmarks.envs import catalog
 from benchmarks.pictures.conv_encoder import ConvEncoder
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import distinct, markdown_table, publish, select
 
 STEP_LIMIT = 200
@@ -94,7 +94,7 @@ def score(task: str, arm: str, seed: int) -> Row:
     }
 
 
-def _table(rows: Sequence[Row]) -> str:
+def tables(rows: Sequence[Row]) -> list[str]:
     lines = []
     for task in distinct(rows, "task"):
         lines.append([task, TASKS[task].known])
@@ -103,7 +103,7 @@ def _table(rows: Sequence[Row]) -> str:
             is_wide = values and np.ptp(values) > 0.02
             spread = f" ({min(values):.2f} to {max(values):.2f})" if is_wide else ""
             lines[-1].append(f"{np.mean(values):.2f}{spread}" if values else "")
-    return markdown_table(["Task", "Known", *distinct(rows, "arm")], lines)
+    return [markdown_table(["Task", "Known", *distinct(rows, "arm")], lines)]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -122,5 +122,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
     if len(rows) < len(cells):
         raise SystemExit(1)
-    write_csv(options.output / "pictures.csv", rows)
-    publish(options.output / "pictures.md", _table(rows))
+    publish(options.output, "pictures", rows, tables)

@@ -16,7 +16,7 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecFrameStack
 
 import rudder_gym as rg
-from benchmarks.runner import parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import markdown_table, publish
 from rudder_gym.sb3 import VecRedistribution
 
@@ -65,14 +65,8 @@ def train(wrapped: bool, steps: int) -> dict[str, Any]:
     }
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=81_920)
-    options = parse_options(parser, arguments, "atari_cost")
-    cells = [{"wrapped": wrapped, "steps": options.steps} for wrapped in (False, True)]
-    # Side by side, so that each has a process of its own and the same load on the machine.
-    plain, ours = rows = run_cells(train, cells, options.store, workers=2)
-    write_csv(options.output / "atari_cost.csv", rows)
+def tables(rows: Sequence[Row]) -> list[str]:
+    plain, ours = rows
     rest = ours["seconds"] - ours["wrapper_seconds"]
     lines = [
         ["Wall time over plain PPO's", f"{ours['seconds'] / plain['seconds']:.2f}"],
@@ -80,7 +74,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         ["Longest step of the wrapper, with its refit", f"{ours['longest_step']:.1f} s"],
         ["More memory at the peak", f"{ours['peak_megabytes'] - plain['peak_megabytes']:.0f} MB"],
     ]
-    publish(options.output / "atari_cost.md", markdown_table(["What", "Measured"], lines))
+    return [markdown_table(["What", "Measured"], lines)]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=81_920)
+    options = parse_options(parser, arguments, "atari_cost")
+    cells = [{"wrapped": wrapped, "steps": options.steps} for wrapped in (False, True)]
+    # Side by side, so that each has a process of its own and the same load on the machine.
+    rows = run_cells(train, cells, options.store, workers=2)
+    publish(options.output, "atari_cost", rows, tables)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 import rudder_gym as rg
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import distinct, markdown_table, mean_and_spread, publish, select
 from rudder_gym.auto.timing import segments_of
 from rudder_gym.data.compression import Compressor
@@ -125,6 +125,14 @@ def _draw(model: Any, game: rg.Episode, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def tables(rows: Sequence[Row]) -> list[str]:
+    table = [
+        [arm, *(mean_and_spread([row[p] for row in select(rows, arm=arm)], 2) for p in PHASES)]
+        for arm in distinct(rows, "arm")
+    ]
+    return [markdown_table(["Reward for each pin", *PHASES], table)]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=2)
@@ -133,12 +141,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     cells = [{"seed": seed, "figure": "" if seed else figure} for seed in range(options.seeds)]
     runs = run_cells(score, cells, options.store, options.workers, options.scheduler)
     rows = [{"seed": run["seed"], **arm} for run in runs for arm in run["arms"]]
-    write_csv(options.output / "bowling.csv", rows)
-    table = [
-        [arm, *(mean_and_spread([row[p] for row in select(rows, arm=arm)], 2) for p in PHASES)]
-        for arm in distinct(rows, "arm")
-    ]
-    publish(options.output / "bowling.md", markdown_table(["Reward for each pin", *PHASES], table))
+    publish(options.output, "bowling", rows, tables)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from benchmarks.demonstrations.milestones import (
     shuffled_returns,
     windows,
 )
-from benchmarks.runner import Row, parse_options, run_cells, write_csv
+from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.summaries import markdown_table, publish, select
 from rudder_gym.core.registry import make_model
 from rudder_gym.datasets import load_crafter
@@ -52,15 +52,7 @@ def score(model: str, shuffled: bool, seed: int) -> Row:
     return {"choice": choice, **measure(fitted, episodes[TRAINING_EPISODES:])}
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    options = parse_options(parser, arguments, "crafter_pictures")
-    for seed in options.seeds:  # recorded once, before workers race to
-        recording(seed)
-    cells = [{"model": m, "shuffled": s, "seed": seed} for m, s in ARMS for seed in options.seeds]
-    rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
-    write_csv(options.output / "crafter_pictures.csv", rows)
+def tables(rows: Sequence[Row]) -> list[str]:
     table = []
     for model, shuffled in ARMS:
         chosen = select(rows, model=model, shuffled=shuffled)
@@ -75,7 +67,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         *(name.replace("_", " ") for name in CRAFTER_MILESTONES),
         "other",
     ]
-    publish(options.output / "crafter_pictures.md", markdown_table(header, table))
+    return [markdown_table(header, table)]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parse_options(parser, arguments, "crafter_pictures")
+    for seed in options.seeds:  # recorded once, before workers race to
+        recording(seed)
+    cells = [{"model": m, "shuffled": s, "seed": seed} for m, s in ARMS for seed in options.seeds]
+    rows = run_cells(score, cells, options.store, options.workers, options.scheduler)
+    publish(options.output, "crafter_pictures", rows, tables)
 
 
 if __name__ == "__main__":

@@ -19,17 +19,14 @@ from benchmarks import synthetic_minerl
 from benchmarks.agents.tasks import TASKS, build_agent
 from benchmarks.runner import Row, parse_options, run_cells
 from benchmarks.speed import growth, training
-from benchmarks.speed.dense_reference import dense_loss
+from benchmarks.speed.attention import attention
 from benchmarks.speed.training import peak_gigabytes, seconds, times_plain
-from benchmarks.summaries import markdown_table, publish
+from benchmarks.summaries import grouped, markdown_table, publish
 from rudder_gym.datasets import load_minerl
-from rudder_gym.encoding.encoded import EncodedEpisode
 from rudder_gym.envs.key_chest import sample_episodes
-from rudder_gym.models.hopfield.model import PRESETS
-from rudder_gym.models.hopfield.paper import Trainer
 
 ENV = "KeyChest-POMDP-nk3-pl50-v0"
-EPISODES, QUERIED = 128, 4
+EPISODES = 128
 MINERL_RUNS, MINERL_STEPS, LIVE_STEPS = 120, 12_000, 18_000
 
 
@@ -42,34 +39,10 @@ def _peak_bytes(work: Callable[[], Any]) -> int:
 
 
 def fitting() -> Row:
-    """One `paper` update beside the dense reference, and how the milestone model's fit grows."""
+    """How the milestone model's fit grows."""
     env = gym.make(ENV)
-    episodes = sample_episodes(env, EPISODES, balanced=True)
-    one_hot = np.eye(2, dtype=np.float32)
-    encoded = [EncodedEpisode(e.observations, one_hot[e.actions], e.rewards) for e in episodes]
-    trainer = Trainer(encoded, "reset-max", "linear", PRESETS["paper"].training)
-    features = torch.tensor(
-        np.array([np.hstack([e.observations[:-1], e.actions]) for e in encoded])
-    )
-    returns = torch.tensor(2 * episodes.returns - 1, dtype=torch.float32)
-    optimizer = torch.optim.Adam(trainer.network.parameters(), 1e-3, fused=True)
-
-    def update(loss: Callable[[], torch.Tensor]) -> None:
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
-
-    dense = partial(dense_loss, trainer.network, features, returns, QUERIED)
-    blocked = partial(trainer.loss, np.arange(QUERIED), np.arange(QUERIED, EPISODES))
-    turns = [[seconds(partial(update, loss)) for loss in (dense, blocked)] for _ in range(21)]
-    reference, ours = np.median(turns, axis=0)
-    fit = partial(rg.HopfieldModel().fit, episodes)
-    time_taken, memory = seconds(fit, 5), _peak_bytes(fit)
-    figures = {
-        "One `paper` update, against the dense reference": (
-            f"{reference / ours:.1f} times faster ({ours:.3f} s and {reference:.3f} s)"
-        ),
-    }
+    fit = partial(rg.HopfieldModel().fit, sample_episodes(env, EPISODES, balanced=True))
+    time_taken, memory, figures = seconds(fit, 5), _peak_bytes(fit), {}
     # Ten times the horizon with more keys, so that random play still fails often.
     longer = gym.make(ENV, horizon=1480, keys=8)
     for name, larger in (
@@ -229,8 +202,19 @@ def minerl() -> Row:
 
 
 _GROWTH = growth.replay, growth.many_envs, growth.long_episodes
-PARTS = {part.__name__: part for part in (fitting, ppo, wide, million_steps, minerl, *_GROWTH)}
+_PARTS = attention, fitting, ppo, wide, million_steps, *_GROWTH, minerl
+PARTS = {part.__name__: part for part in _PARTS}
 TABLES = ("light_ppo", "race")
+
+
+def tables(rows: Sequence[Row]) -> list[str]:
+    """One table for common sizes, one for replay buffers and long episodes, and one for MineRL."""
+    apart = {part.__name__: "growth" for part in _GROWTH} | {"minerl": "minerl"}
+    groups = grouped((row | {"table": apart.get(row["part"])} for row in rows), "table")
+    return [
+        markdown_table(["What", "Measured"], [[row["what"], row["measured"]] for row in group])
+        for group in groups.values()
+    ]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -238,17 +222,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--parts", nargs="+", choices=[*TABLES, *PARTS], default=[*TABLES, *PARTS])
     options = parse_options(parser, arguments, "speed")
     run = partial(run_cells, store=options.store, scheduler=options.scheduler)
-    tables, lines = [], list[tuple[str, str]]()
     if "light_ppo" in options.parts:
-        cells: list[Row] = [{"task": task} for task in training.LIGHT_TASKS]
-        tables.append(training.cost_table(run(training.light_cost, cells, workers=options.workers)))
+        cells: list[Row] = [{"task": task} for task in training.LIGHT_TASKS + training.LATE_TASKS]
+        rows = run(training.light_cost, cells, workers=options.workers)
+        publish(options.output, "light_ppo", rows, training.cost_tables)
     if "race" in options.parts:
         seeds = range(training.RACED_SEEDS)
         cells = [{"task": task, "seed": seed} for task in training.RACED_TASKS for seed in seeds]
-        tables.append(training.race_table(run(training.race, cells, workers=options.workers)))
-    for part in (PARTS[name] for name in options.parts if name in PARTS):
-        # With two workers a cell gets a new process, and so a peak memory of its own.
-        for figures in run(part, [{}], workers=2):
-            lines += figures.items()
-    tables.append(markdown_table(["What", "Measured"], lines))
-    publish(options.output / "speed.md", "\n\n".join(tables))
+        rows = run(training.race, cells, workers=options.workers)
+        publish(options.output, "race", rows, training.race_tables)
+    # With two workers a cell gets a new process, and so a peak memory of its own.
+    rows = [
+        {"part": name, "what": what, "measured": measured}
+        for name in options.parts
+        if name in PARTS
+        for figures in run(PARTS[name], [{}], workers=2)
+        for what, measured in figures.items()
+    ]
+    if rows:
+        publish(options.output, "speed", rows, tables)

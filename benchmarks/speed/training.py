@@ -12,12 +12,14 @@ import numpy as np
 import torch
 
 from benchmarks.agents import comparison
+from benchmarks.agents.late.tasks import DEVELOPMENT
 from benchmarks.agents.tasks import DISPATCH, TASKS, Task, build_agent
-from benchmarks.runner import Row
-from benchmarks.summaries import markdown_table, select
+from benchmarks.runner import Row, read_csv
+from benchmarks.summaries import from_cell, markdown_table, select
 from rudder_gym.sb3.comparison.bootstrap import interquartile_mean
 
 LIGHT_TASKS = ("trade", "dispatch", "key-to-door", "lunar-lander", "minatar-breakout", "icu-sepsis")
+LATE_TASKS = ("job-shop", "logp", "rna", "stocks", "connect-four", "contest")
 RACED_TASKS = ("lagged", "trade", "dose", "key-to-door", "repeat-previous", "lunar-lander")
 STEPS, FROZEN_STEPS, MOST_RACED_STEPS, ROLLOUT = 200_000, 40_000, 300_000, 2048
 RACED_SEEDS, TARGET_SHARE, RECENT_EPISODES = 3, 0.9, 4  # of each env
@@ -59,9 +61,10 @@ def times_plain(task: Task, agent: Any, steps: int) -> float:
 
 def light_cost(task: str) -> Row:
     """The cost of learning online, and then of the model that was learned, frozen."""
-    spec = TASKS.get(task, DISPATCH)
+    spec = DEVELOPMENT[task] if task in LATE_TASKS else TASKS.get(task, DISPATCH)
     learning, frozen = (build_agent(spec, "ours", 0)[0] for _ in range(2))
-    figures = {"learning": times_plain(spec, learning, STEPS), **learning.env.stats()}
+    figures = {"learning": times_plain(spec, learning, STEPS)}
+    figures |= {key: learning.env.stats()[key] for key in ("fits", "choice")}
     with tempfile.TemporaryDirectory() as folder:
         learning.env.save_learner(Path(folder, "learner"))
         frozen.env.load_learner(Path(folder, "learner"))
@@ -69,23 +72,23 @@ def light_cost(task: str) -> Row:
     return figures | {"frozen": times_plain(spec, frozen, FROZEN_STEPS)}
 
 
-def cost_table(rows: Sequence[Row]) -> str:
+def cost_tables(rows: Sequence[Row]) -> list[str]:
     """The rows of `light_cost`, with their medians."""
     kinds = ("learning", "frozen")
     lines = [[r["task"], *(f"{r[k]:.2f}" for k in kinds), r["fits"], r["choice"]] for r in rows]
     lines.append(["Median", *(f"{np.median([r[k] for r in rows]):.2f}" for k in kinds), "", ""])
-    return markdown_table(["Task", "Learning", "Frozen", "Refits", "Last choice"], lines)
+    return [markdown_table(["Task", "Learning", "Frozen", "Refits", "Last choice"], lines)]
 
 
 def race(task: str, seed: int) -> Row:
-    """The time that each arm takes to reach 90% of the limit's gain in the agent benchmark."""
-    published = comparison.read_rows(comparison.PUBLISHED)
-    limits = select(published, task=task, arm="limit")
-    start = interquartile_mean([float(row["curve"][1:].split()[0]) for row in limits])
-    gain = interquartile_mean([row["last_quarter"] for row in limits]) - start
+    """The time that each arm takes to reach 90% of dense reward's gain in the agent benchmark."""
+    published = read_csv(comparison.PUBLISHED)
+    dense = select(published, task=task, arm="dense")
+    start = interquartile_mean([from_cell(row["curve"])[0] for row in dense])
+    gain = interquartile_mean([row["last_quarter"] for row in dense]) - start
     _warm_up(TASKS[task])
     figures: Row = {"rival": comparison.best_rival(published, task)}
-    for name, arm in (("our", "ours"), ("rival", figures["rival"]), ("limit", "limit")):
+    for name, arm in (("our", "ours"), ("rival", figures["rival"]), ("dense", "dense")):
         agent, monitors = build_agent(TASKS[task], arm, seed)
         taken, is_there = 0.0, False
         while agent.num_timesteps < MOST_RACED_STEPS and not is_there:
@@ -96,9 +99,9 @@ def race(task: str, seed: int) -> Row:
     return figures
 
 
-def race_table(rows: Sequence[Row]) -> str:
+def race_tables(rows: Sequence[Row]) -> list[str]:
     """The rows of `race`, with the median ratio where both arms arrived."""
-    lines, ratios = [], {"our": list[float](), "limit": list[float]()}
+    lines, ratios = [], {"our": list[float](), "dense": list[float]()}
     for task in RACED_TASKS:
         runs = select(rows, task=task)
         times = [
@@ -113,4 +116,4 @@ def race_table(rows: Sequence[Row]) -> str:
             lines[-1].append(f"{medians[-1]:.2f}" if both else "")
     lines.append(["Median", "", "", "", *(f"{np.median(each):.2f}" for each in ratios.values())])
     header = ["Task", "Rival", "Our seconds", "The rival's", "Ratio", "Dense reward's ratio"]
-    return markdown_table(header, lines)
+    return [markdown_table(header, lines)]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.agents.late import report, results, tasks
-from benchmarks.runner import parse_options, run_cells, write_csv
+from benchmarks.runner import parse_options, run_cells
 from benchmarks.summaries import publish, select
 
 
@@ -47,10 +47,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if missing := len(cells) - len(rows):
         print(f"{missing} of {len(cells)} runs are missing from the tables.", file=sys.stderr)
 
-    stem = options.output / ("late" if options.seeds == "reporting" else f"late_{options.seeds}")
-    write_csv(stem.with_suffix(".csv"), rows)
+    name = "late" if options.seeds == "reporting" else f"late_{options.seeds}"
+    if rows:
+        publish(options.output, name, rows, report.tables)
     if groups := results.complete_groups(rows, cells):
-        report.draw(groups, stem.with_suffix(".png"))
-        publish(stem.with_suffix(".md"), report.tables(groups))
+        report.draw(groups, options.output / f"{name}.png")
     if len(runs) < len(to_run):
         raise SystemExit(1)

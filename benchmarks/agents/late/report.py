@@ -7,24 +7,24 @@ import numpy as np
 
 from benchmarks import figures
 from benchmarks.agents.comparison import COLOURS, share_of_gain
-from benchmarks.agents.late.results import Group
+from benchmarks.agents.late.results import Group, groups_of
 from benchmarks.agents.late.tasks import DEFAULT_GAMMA, HELD_OUT
 from benchmarks.agents.tasks import RIVALS
+from benchmarks.runner import Row
 from benchmarks.summaries import markdown_table, with_interval
 from rudder_gym.sb3.comparison import curves as measures
 from rudder_gym.sb3.comparison.bootstrap import clearly_above, interquartile_mean, resampled
 
-_LABELS = {"limit": "dense"}
 _HEADER = ["Task (steps)", "Arm", "Final return", "Area", "Speed-up", "Share of gap"]
 
 
-def tables(groups: Sequence[Group]) -> str:
+def tables(rows: Sequence[Row]) -> list[str]:
     """One table for each discount, with the held-out tasks apart."""
     sections: dict[str, list[Group]] = {}
-    for group in groups:
+    for group in groups_of(rows):
         title = "Default gamma" if group.gamma == DEFAULT_GAMMA else f"Gamma {group.gamma}"
         sections.setdefault(title + ", held out" * (group.task in HELD_OUT), []).append(group)
-    return "\n\n".join(f"### {title}\n\n{_section(part)}" for title, part in sections.items())
+    return ["\n\n".join(f"### {title}\n\n{_section(part)}" for title, part in sections.items())]
 
 
 def _section(groups: Sequence[Group]) -> str:
@@ -42,7 +42,7 @@ def _section(groups: Sequence[Group]) -> str:
 def _lines(group: Group) -> list[list[str]]:
     finals = {arm: measures.final_return(curves) for arm, curves in group.curves.items()}
     best = group.best_rival
-    has_gap = "limit" in finals and clearly_above(finals["limit"], finals[best])
+    has_gap = "dense" in finals and clearly_above(finals["dense"], finals[best])
     lines = []
     for index, arm in enumerate(group.curves):
         is_marked = arm == best and len(group.rivals) > 1
@@ -50,11 +50,11 @@ def _lines(group: Group) -> list[list[str]]:
         lines.append(
             [
                 "" if index else f"{group.task} ({group.steps:,})",
-                _LABELS.get(arm, arm) + (" (best rival)" if is_marked else ""),
+                arm + (" (best rival)" if is_marked else ""),
                 _figure(group, arm, measures.final_return),
                 _figure(group, arm, measures.area),
                 "" if arm in RIVALS else _speed_up(group, arm),
-                share_of_gain(finals[arm], finals[best], finals["limit"]) if has_share else "",
+                share_of_gain(finals[arm], finals[best], finals["dense"]) if has_share else "",
             ]
         )
     return lines
@@ -87,7 +87,7 @@ def draw(groups: Sequence[Group], path: Path) -> None:
     for ax, group in zip(axes, groups, strict=True):
         for arm, curves in group.curves.items():
             thousands = measures.stretch_centres(curves.shape[1]) * group.steps / 1000
-            figures.band(ax, thousands, curves, _LABELS.get(arm, arm), COLOURS[arm])
+            figures.band(ax, thousands, curves, arm, COLOURS[arm])
         gamma = "" if group.gamma == DEFAULT_GAMMA else f", gamma {group.gamma}"
         ax.set_title(f"{group.task}{gamma}", fontsize="medium")
     axes[0].figure.supxlabel("thousands of steps")

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.agents.comparison import learning_curve
+from benchmarks.agents.late import tasks
 from benchmarks.agents.tasks import RIVALS
-from benchmarks.runner import Row, read_csv
-from benchmarks.summaries import distinct, select
+from benchmarks.runner import RESULTS, Row, read_csv
+from benchmarks.summaries import as_cell, distinct, from_cell, select
 from rudder_gym.sb3.comparison import curves as measures
 
-PUBLISHED = Path(__file__).parents[2] / "results" / "late.csv"
+PUBLISHED = RESULTS / "late.csv"
 
 
 def summarised(run: Row) -> Row:
@@ -22,13 +23,13 @@ def summarised(run: Row) -> Row:
         **{key: run[key] for key in ("task", "arm", "gamma", "seed", "steps")},
         "final": float(measures.final_return(curve)),
         "area": float(measures.area(curve)),
-        "curve": f"[{' '.join(f'{value:.5g}' for value in curve)}]",
+        "curve": as_cell(curve, ".5g"),
     }
 
 
 def read_rows(path: Path) -> list[Row]:
     """The rows of a CSV file that this benchmark wrote."""
-    return read_csv(path, seed=int, steps=int, final=float, area=float)
+    return [row | {"gamma": str(row["gamma"])} for row in read_csv(path)]
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,14 @@ def complete_groups(rows: Sequence[Row], cells: Sequence[Row]) -> list[Group]:
         for arm in arms:
             found = [select(rows, **cell) for cell in select(wanted, arm=arm)]
             if all(found):
-                texts = [row["curve"].strip("[]") for row, *_ in found]
-                curves[arm] = np.array([text.split() for text in texts], float)
+                curves[arm] = np.array([from_cell(row["curve"]) for row, *_ in found])
         if all(arm in curves for arm in arms if arm in RIVALS):
             groups.append(Group(task, gamma, wanted[0]["steps"], curves))
     return groups
+
+
+def groups_of(rows: Sequence[Row]) -> list[Group]:
+    """The complete groups of the tasks, discounts and seeds that occur in `rows`."""
+    rows = [row | {"gamma": str(row["gamma"])} for row in rows]
+    axes = (distinct(rows, key) for key in ("task", "gamma", "seed"))
+    return complete_groups(rows, tasks.cells(*axes))

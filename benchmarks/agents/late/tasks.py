@@ -11,11 +11,11 @@ from benchmarks.runner import Row
 SEEDS = {"reporting": range(20_000, 20_500, 100), "tuning": range(30_000, 30_500, 100)}
 DEFAULT_GAMMA = "default"
 GAMMAS = (DEFAULT_GAMMA, "0.9")
-ARMS = (*RIVALS, "ours", "limit")
+ARMS = (*RIVALS, "ours", "dense")
 
 
 def _task(env_id: str, steps: int, scored: bool = False, **options: Any) -> Task:
-    arms = ("plain", "undiscounted", "ours", *(["limit"] if scored else []))
+    arms = ("plain", "undiscounted", "ours", *(["dense"] if scored else []))
     return Task(env_id, steps, arms, scored=scored, **LIGHT, **options)
 
 

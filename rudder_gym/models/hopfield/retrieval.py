@@ -1,4 +1,7 @@
-"""Differentiable Hopfield retrieval, a block of queries at a time."""
+"""Differentiable Hopfield retrieval, a block of keys at a time.
+
+Torch's own attention is as fast until retrieval gets sharp, and then several times slower.
+"""
 
 from __future__ import annotations
 
