@@ -297,7 +297,7 @@ class Learner:
         return is_finite and episode.frames.keys() == self.episodes[-1].frames.keys()
 
     def _refresh(self) -> None:
-        self._schedule.plan_refresh(self.episodes_seen, self.episodes)
+        self._schedule.plan_refresh(self.episodes)
         if isinstance(self._learned, CanRefresh):
             known = Episodes([*self.demonstrations, *self.episodes], *self.spaces, curated=False)
             if (model := self._learned.refreshed(known)) is not self._learned:

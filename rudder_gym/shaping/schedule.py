@@ -19,9 +19,8 @@ _LONGEST_REST = 8
 """Refit at least once every 8 buffer lengths, since the held-out error can miss a change."""
 _REFRESH_STEPS = 4096
 _REFRESH_EPISODES = 16
-"""A model's cheap parts follow the policy: they are due after this many steps and episodes."""
-_REFRESH_SHARE = 1 / 8
-"""And after this share of all episodes so far, since a policy changes ever more slowly."""
+"""A model's cheap parts follow the policy: they are due after this many steps and episodes. The
+wait never grows, as a value function that lags behind the policy misleads the agent."""
 _MAX_ROLLOUT_WAIT = 2048
 """Refits are a rollout apart, as the agent learns no sooner, but need not be more steps apart."""
 _WORSE_RATIO = 1.4
@@ -103,11 +102,9 @@ class Schedule:
         self.rest_until = 0 if verdict.is_weak or seen < self.rest_until else seen + rest
         self.tolerated_error, self.tolerated_remainder = _WORSE_RATIO * error, math.inf
 
-    def plan_refresh(self, seen: int, remembered: list[Episode]) -> None:
-        """Note a refit of the model's cheap parts, after `seen` episodes."""
-        share = min(_REFRESH_SHARE * seen, _LONGEST_REST * len(remembered))
-        length = np.mean(list(map(len, remembered[-_REFRESH_EPISODES:])) or [0])
-        self.steps_to_refresh = max(_REFRESH_STEPS, round(max(_REFRESH_EPISODES, share) * length))
+    def plan_refresh(self, remembered: list[Episode]) -> None:
+        """Note a refit of the model's cheap parts."""
+        self.steps_to_refresh = max(_REFRESH_STEPS, sum(map(len, remembered[-_REFRESH_EPISODES:])))
 
     def rest_while_exact(self, seen: int, remembered: list[Episode]) -> None:
         """Note that the latest fit has nothing left to learn."""
