@@ -17,7 +17,7 @@ from benchmarks.summaries import markdown_table, mean_and_spread, publish, selec
 
 CHANCE, TIME_LIMIT, DEMONSTRATIONS, EPISODES = 0.3, 100, 5, 500
 GAMMA, STEP_SIZE, EXPLORATION = 0.9, 0.2, 0.1
-ARMS, SEEDS = ("plain", "ours"), range(100, 110)
+ARMS, SEEDS = ("plain", "ours"), range(200, 220)
 
 
 class Corridor(gym.Env):

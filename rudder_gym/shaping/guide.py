@@ -79,10 +79,10 @@ class Guide:
         """The model's, scaled down if finishing its strategy does not always pay.
 
         Ending an episode repays the advance, and waiting puts that off. So a discounting agent
-        stalls unless the advance is well below what it can expect from finishing.
+        stalls unless the advance is below its estimate of finishing, even after a run of bad luck.
         """
         finished, paid = self.finishes
-        return float(self.model.say) * ((paid + 1) / (finished + 1)) ** 2
+        return float(self.model.say) * ((paid + 1) / (finished + 1)) ** 3
 
     @property
     def is_due(self) -> bool:
