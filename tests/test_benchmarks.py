@@ -12,7 +12,7 @@ from benchmarks.agents import comparison
 from benchmarks.agents.tasks import TASKS, build_agent
 from benchmarks.demonstrations import milestones
 from benchmarks.key_chest import grid
-from benchmarks.key_chest.report import published_scores
+from benchmarks.key_chest.report import published_scores, tables
 from benchmarks.runner import read_csv, run_cells, write_csv
 from rudder_gym.sb3.comparison.bootstrap import interquartile_mean
 
@@ -76,6 +76,20 @@ def test_the_papers_table_matches_the_grid():
     assert set(paper) == {(e, c) for e in grid.ENVS for c in grid.PAPER_COLUMNS}
     best = [paper[env, "hopfield/reset-max/linear"] for env in grid.ENVS]
     assert np.mean(best) == pytest.approx(77.3, abs=0.05)
+
+
+def test_a_column_with_fewer_cells_is_compared_only_on_those():
+    best, partial = "hopfield/reset-max/linear", "hopfield/max/linear"
+    cells = [(8, best, 60), (32, best, 90), (8, partial, 56)]
+    rows = [
+        {"env": env, "size": size, "fold": 0, "column": column, "fit_seconds": 1}
+        | {"rr_score": score + bonus * (column == best)}
+        for env, bonus in (("POMDP-nk1-pl0", 0), ("POMDP-nk1-pl50", 2))
+        for size, column, score in cells
+    ]
+    by_size, _, leads = tables(rows)
+    assert partial not in by_size
+    assert f"| {partial} | 2 | +5.0 ± 1.0 | +6.9 |" in leads
 
 
 def test_summaries_of_runs():

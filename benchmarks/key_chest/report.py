@@ -5,19 +5,21 @@
 
 import csv
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import sem
 
 from benchmarks import figures
 from benchmarks.runner import Row
-from benchmarks.summaries import distinct, markdown_table, mean_and_spread, select
+from benchmarks.summaries import distinct, grouped, markdown_table, mean_and_spread, select
 
 _RESET_MAX = ("hopfield/reset-max/linear", "hopfield/reset-max/none")
 # Each figure shows reset-max and the default, beside the columns that start like this.
 _FIGURES = {
-    "a1": ("hopfield/max", "hopfield/sum"),
+    "a1": ("hopfield/max", "hopfield/sum", "hopfield/decaying-max"),
     "a2": ("hopfield/lstm",),
     "a3": ("lstm",),
 }
@@ -38,7 +40,10 @@ def published_scores() -> dict[tuple[str, str], float]:
 def tables(rows: Sequence[Row]) -> list[str]:
     if any(row.get("corridor") for row in rows):
         return [_robustness(rows)]
-    found = [_by_size(rows), _beside_the_paper(rows)]
+    # A mean over some of the sizes cannot stand beside one over all.
+    columns = grouped(rows, "column").values()
+    whole = [row for each in columns if len(each) == max(map(len, columns)) for row in each]
+    found = [_by_size(whole), _beside_the_paper(whole), _leads(rows)]
     if default := select(rows, column="default"):
         found.append(_by_environment(default))
     return found
@@ -90,6 +95,28 @@ def _beside_the_paper(rows: Sequence[Row]) -> str:
 
     lines = [[env, *(cell(env, column) for column in columns)] for env in distinct(rows, "env")]
     return markdown_table(["Ours (paper)", *(c.replace("/", " ") for c in columns)], lines)
+
+
+def lead(rows: Sequence[Row], column: str, other: str) -> dict[str, list[float]]:
+    """By environment, the scores of `column` less those of `other`, on the cells that both have."""
+    found: dict[str, list[float]] = {}
+    for (env, *_), cell in grouped(rows, "env", "size", "fold").items():
+        for ours, theirs in product(_scores(cell, column=column), _scores(cell, column=other)):
+            found.setdefault(env, []).append(ours - theirs)
+    return found
+
+
+def _leads(rows: Sequence[Row]) -> str:
+    paper, best, lines = published_scores(), _RESET_MAX[0], []
+    for other in distinct(rows, "column"):
+        if other != best and (found := lead(rows, best, other)):
+            means = [np.mean(each) for each in found.values()]
+            error = f" ± {sem(means):.1f}" if len(means) > 1 else ""
+            theirs = [paper[e, best] - paper[e, other] for e in found if (e, other) in paper]
+            published = f"{np.mean(theirs):+.1f}" if theirs else ""
+            cells = sum(map(len, found.values()))
+            lines.append([other, cells, f"{np.mean(means):+.1f}{error}", published])
+    return markdown_table(["Reset-max/linear against", "Cells", "Its lead", "In the paper"], lines)
 
 
 def _by_environment(rows: Sequence[Row]) -> str:
