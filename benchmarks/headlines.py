@@ -1,4 +1,4 @@
-"""The README's two tables: a few tasks of each agent benchmark, with its losses among them."""
+"""The README's two tables: a few tasks of each agent benchmark, with its worst among them."""
 
 from collections.abc import Sequence
 
