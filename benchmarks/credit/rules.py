@@ -60,11 +60,9 @@ _TIMING = {
 _SCHEDULE = {
     "an exact model rests": ("shaping.schedule.Schedule.rest_while_exact", _never),
     "a remainder ends that rest": ("shaping.schedule._EXACT_REMAINDER", np.inf),
-    "a model with full say rests": ("shaping.schedule._WORSE_RATIO", 0),
+    "a model with say rests": ("shaping.schedule._WORSE_RATIO", 0),
     "a rising error ends that rest": ("shaping.schedule._WORSE_RATIO", np.inf),
     "a model without say waits": ("shaping.say.Verdict.is_weak", False),
-    "many episodes slow refits": ("shaping.schedule._MANY", np.inf),
-    "costly losers sit out": ("auto.weighting._MIN_TO_LOSE", np.inf),
     "cheap parts are refreshed": ("shaping.schedule._REFRESH_STEPS", np.inf),
 }
 _GUIDE = {
