@@ -221,7 +221,9 @@ def test_version_4_keeps_probabilities_and_a_guides_say():
         np.testing.assert_allclose(paid, rewards, atol=1e-6)
     wrapped = rg.RewardRedistribution(Corridor(0.3))
     wrapped.load_learner(folder / "guide.learner")
-    assert 0 < wrapped.stats()["say"] == expected["guide say"] < 1
+    # The file holds counts. Its writer squared the paid share that they give, and we cube it.
+    assert 0 < wrapped.stats()["say"] < 1
+    assert wrapped.stats()["say"] == pytest.approx(expected["guide say"] ** (3 / 2))
 
 
 def test_an_old_reset_max_model_keeps_its_formula_under_its_new_name():
