@@ -40,7 +40,8 @@ def from_cell(cell: str) -> np.ndarray:
 
 def with_interval(centre: float | np.ndarray, samples: np.ndarray, digits: int) -> str:
     """`centre` with the central 95% of `samples`."""
-    low, high = np.percentile(samples, [2.5, 97.5])
+    # Or the processor's last bit would decide how a tie such as 0.675 is printed.
+    centre, low, high = np.round([centre, *np.percentile(samples, [2.5, 97.5])], 9)
     return f"{centre:,.{digits}f} [{low:,.{digits}f}, {high:,.{digits}f}]"
 
 

@@ -122,6 +122,6 @@ def test_episodes_are_known_by_their_observations_too():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         for old, new in zip(log(1), model.relabel(log(1)), strict=True):
-            np.testing.assert_allclose(new.rewards, model.redistribute(old), atol=1e-12)
+            np.testing.assert_allclose(new.rewards, model.redistribute(old), rtol=0, atol=1e-12)
     with pytest.warns(UserWarning, match="may overfit"):
         model.relabel(log(0)[:1])
