@@ -8,7 +8,7 @@ from stable_baselines3 import PPO
 import rudder_gym as rg
 from rudder_gym.core.capabilities import timing_of
 from rudder_gym.core.estimator import fit_of
-from rudder_gym.shaping.say import Judge
+from rudder_gym.shaping.say import Judge, Verdict
 from rudder_gym.shaping.schedule import Schedule
 
 
@@ -63,6 +63,20 @@ def test_a_resting_model_follows_a_change_of_the_reward(noise):
     credit = np.diff(fit_of(env.model).late_credits([episode])[0])  # without the value function
     slope = np.polyfit(episode.observations[1:-1, 0], credit, 1)[0]
     assert slope == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize(("say", "expected"), [(1, 32), (0.05, 32), (0, 4)])
+def test_cheap_parts_are_refreshed_ever_more_rarely_only_without_say(say, expected):
+    episodes = [rg.Episode(np.zeros(129), np.zeros(128), np.zeros(128))]
+    schedule, times = Schedule(4, steps_since_fit=0), []
+    schedule.plan_refresh(episodes)
+    for steps in range(128, 2**17 + 1, 128):
+        schedule.note(episodes[0], Verdict(say), 0.0)
+        if schedule.is_refresh_due(say):
+            schedule.plan_refresh(episodes)
+            times.append(steps)
+    assert len(times) == expected
+    assert (np.diff(times, 2) > 0).all() == (say == 0)
 
 
 def test_a_rest_is_resumed_from_a_file(tmp_path):

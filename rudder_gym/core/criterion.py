@@ -14,6 +14,7 @@ import numpy as np
 from rudder_gym.data.sampling import off_median
 
 CHECKPOINTS = 8
+_FRACTIONS = np.linspace(0, 1, CHECKPOINTS)
 SIGNIFICANT = 5.0
 """Chance gives this much evidence about once in 100 tests."""
 SHARES = np.linspace(0, 1, 21)
@@ -24,7 +25,7 @@ _FLOOR = 0.01
 
 def at_checkpoints(predictions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
     """(3, CHECKPOINTS) the steps, the reward to go, and what `predictions` (T,) expect of it."""
-    steps = np.linspace(0, max(len(rewards) - 2, 0), CHECKPOINTS).round().astype(int)
+    steps = (_FRACTIONS * max(len(rewards) - 2, 0)).round().astype(int)
     # The step of a one-step episode can only be compared before its reward is paid.
     paid = np.cumsum(np.append(rewards[:-1], 0))[steps]
     return np.array([steps, rewards.sum() - paid, predictions[steps] - paid])

@@ -96,7 +96,7 @@ class Episode:
     def unchecked(
         cls, observations: Tree, actions: Tree, rewards: np.ndarray, truncated: bool, extras: dict
     ) -> Episode:
-        """An episode of stacked arrays that a reader has checked for a whole file at once."""
+        """An episode of stacked arrays that were checked as part of a larger whole."""
         episode = cls.__new__(cls)
         episode.observations, episode.actions, episode.rewards = observations, actions, rewards
         episode.truncated, episode.extras, episode.frames = truncated, extras, {}
@@ -133,12 +133,14 @@ class Episode:
 
     def between(self, start: int, stop: int) -> Episode:
         """The steps from `start` up to `stop`, as an episode of their own."""
-        segment = Episode(
+        if not 0 <= start < stop <= len(self):
+            raise ValueError(f"an episode of {len(self)} steps has no steps {start} to {stop}")
+        segment = Episode.unchecked(
             trees.at(self.observations, slice(start, stop + 1)),
             trees.at(self.actions, slice(start, stop)),
-            self.rewards[start:stop],
-            truncated=self.truncated or stop < len(self),
-            allow_nan=True,
+            self.rewards[start:stop].copy(),
+            self.truncated or stop < len(self),
+            {},
         )
         segment.frames = {path: each.between(start, stop) for path, each in self.frames.items()}
         return segment

@@ -202,7 +202,7 @@ class Learner:
         if refitted is not None:
             self._learned, say = self._judge.choose(self._learned, refitted, verdict)
             self.fits, self._version = self.fits + 1, self._version + 1
-        if refitted is not None or (self.fits and self._schedule.steps_to_refresh <= 0):
+        if refitted is not None or (self.fits and self._schedule.is_refresh_due(say)):
             self._refresh()
         if say != self._learned.say:
             self._learned = copy.copy(self._learned)  # running episodes keep theirs

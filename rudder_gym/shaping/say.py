@@ -102,8 +102,10 @@ class Judge:
             # that is right, an agent's critic can make up for credit that swings before it.
             self.tests[-1][2, -1] = predictions[-1] - episode.rewards[:-1].sum()
         # A run of equal rewards must not displace the rare others.
-        while len(self.tests) > MAX_TESTS:
-            del self.tests[least_needed([test[1, -1] for test in self.tests])]
+        rewards = [test.item(1, -1) for test in self.tests]
+        while len(rewards) > MAX_TESTS:
+            index = least_needed(rewards)
+            del self.tests[index], rewards[index]
 
     def verdict(self, before: float, revisable: bool) -> Verdict:
         """The verdict of the tests. `earned_say` has the arguments."""

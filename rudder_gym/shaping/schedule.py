@@ -19,8 +19,7 @@ _LONGEST_REST = 8
 """Refit at least once every 8 buffer lengths, since the held-out error can miss a change."""
 _REFRESH_STEPS = 4096
 _REFRESH_EPISODES = 16
-"""A model's cheap parts follow the policy: they are due after this many steps and episodes. The
-wait never grows, as a value function that lags behind the policy misleads the agent."""
+"""A model's cheap parts follow the policy: they are due after this many steps and episodes."""
 _MAX_ROLLOUT_WAIT = 2048
 """Refits are a rollout apart, as the agent learns no sooner, but need not be more steps apart."""
 _WORSE_RATIO = 1.4
@@ -101,6 +100,14 @@ class Schedule:
         # If a change has cut the last rest short, this fit still had episodes from before it.
         self.rest_until = 0 if verdict.is_weak or seen < self.rest_until else seen + rest
         self.tolerated_error, self.tolerated_remainder = _WORSE_RATIO * error, math.inf
+
+    def is_refresh_due(self, say: float) -> bool:
+        """Whether to refit the cheap parts of a model with this `say`.
+
+        Without say, the wait doubles each time. With say it never grows, as a value function that
+        lags behind the policy misleads the agent.
+        """
+        return self.steps_to_refresh <= (0 if say else -self.steps_since_fit / 2)
 
     def plan_refresh(self, remembered: list[Episode]) -> None:
         """Note a refit of the model's cheap parts."""

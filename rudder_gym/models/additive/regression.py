@@ -104,7 +104,9 @@ class RegressionPredictor(Predictor):
 
     def _fourier(self, observations: np.ndarray, actions: np.ndarray, dtype: type) -> np.ndarray:
         x: np.ndarray = np.concatenate([observations, actions], axis=1, dtype=dtype)
-        return np.concatenate([x, x * x, np.cos(x @ self.frequencies + self.phases)], axis=1)
+        # Numpy vectorises the cosine only in single precision.
+        waves = np.cos(x @ self.frequencies + self.phases, dtype=np.float32)
+        return np.concatenate([x, x * x, waves], axis=1)
 
     def _centred(self, actions: np.ndarray) -> np.ndarray:
         return actions[:, self.action_columns] - self.action_mean
