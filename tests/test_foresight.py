@@ -103,6 +103,36 @@ def test_exact_offline_fits_and_hidden_time_limits_get_none():
         assert "value function" not in model.describe()
 
 
+class Drift(gym.Env):
+    """Each step earns the speed, which the actions change. It ends after `steps`, or in a fall."""
+
+    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (2,)), gym.spaces.Discrete(2)
+
+    def __init__(self, steps, falls_at=np.inf):
+        self.steps, self.falls_at = steps, falls_at
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = np.zeros(2, np.float32)
+        return self.seen, {}
+
+    def step(self, action):
+        speed, time = self.seen = self.seen + np.float32([2 * action - 1, 1])
+        ends = time == self.steps or speed == self.falls_at
+        return self.seen, float(speed + (20 if self.falls_at < np.inf else 0)), ends, False, {}
+
+
+@pytest.mark.parametrize(
+    ("task", "is_dense"), [(Drift(20), False), (Drift(200), True), (Drift(20, falls_at=2), True)]
+)
+def test_right_credit_is_not_drowned_nor_replaced_by_a_guess_of_the_length(task, is_dense):
+    env = rg.RewardRedistribution(rg.DelayedReward(task), rg.AutoModel(candidates=["sparse"]))
+    rg.collect(env, 64)
+    (paid,), (dense,) = (rg.collect(each, 1, seed=3) for each in (env, task))
+    assert env.model.say == 1 and len(paid) > 3
+    assert np.allclose(paid.rewards[1:-1], dense.rewards[1:-1], atol=0.01) == is_dense
+
+
 def test_episodes_of_one_step_have_nothing_to_foresee():
     played = rg.collect(gym.make("Blackjack-v1"), 24, lambda _: 0)
     assert "value function" not in rg.AutoModel().fit(played).describe()

@@ -36,6 +36,17 @@ def test_say_is_kept_while_the_model_is_about_as_good_as_a_guess():
     assert say(ACTUAL, NOISE, before=1) == 0
 
 
+@pytest.mark.parametrize(("error", "expected"), [(0, 1), (10, 0)])
+def test_right_credit_keeps_it_where_short_episodes_earn_as_much_as_long_ones(error, expected):
+    def tested(length, total, noise):
+        credit = np.linspace(0, total + error * noise, length - 1)
+        return at_checkpoints(np.append(credit, credit[-1]), total * np.eye(length)[-1])
+
+    lengths = np.random.default_rng(0).integers(20, 200, MAX_TESTS)
+    tests = np.array(list(map(tested, lengths, 200 + 5 * ACTUAL, NOISE)))
+    assert earned_say(tests, before=1, revisable=False) == expected
+
+
 def test_equal_rewards_earn_it_only_if_they_can_be_rewritten():
     assert [say(np.zeros(20), NOISE[:20], revisable=each) for each in (False, True)] == [0, 1]
 

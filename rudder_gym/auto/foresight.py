@@ -23,6 +23,8 @@ from rudder_gym.encoding.features import FeatureFunction
 _TIMES = 16
 _CLOCK_ERROR = 0.05
 """The observation shows the time if, at 16 steps of each episode, it leaves 5% of its variance."""
+_MAX_SPREAD_RATIO = 8.0
+"""A value function drowns credit if it multiplies its standard deviation over steps by this."""
 
 
 class Foresight(NamedTuple):
@@ -41,6 +43,14 @@ class Foresight(NamedTuple):
         """The cumulative `credits` (T,) of `episodes`, with what is expected after each step."""
         pairs = zip(credits, self.value.predict_all(episodes), strict=True)
         return [np.append(self.expected(c, values)[:-1], c[-1]) for c, values in pairs]
+
+    def drowns(self, credits: Sequence[np.ndarray], episodes: Sequence[Episode]) -> bool:
+        """Whether the steps' rewards would vary far more with it than the `credits` (T,) do."""
+        own, completed = (
+            np.concatenate([np.diff(curve) for curve in curves]).std()
+            for curves in (credits, self.completed(credits, episodes))
+        )
+        return bool(completed > _MAX_SPREAD_RATIO * own)
 
     def to_state(self) -> list[Any]:
         """Plain values and arrays."""
@@ -66,6 +76,7 @@ class ForesightFitter(NamedTuple):
         traits: Traits,
         episodes: Episodes,
         needs_state: bool = True,
+        is_right: bool = False,
         needs_clock: bool = True,
     ) -> Foresight | None:
         """The value function for a model with these `traits` and these cumulative `credits`.
@@ -74,19 +85,32 @@ class ForesightFitter(NamedTuple):
         cannot. If it `needs_clock` and most episodes end at a time limit, the observation must show
         the time, or what is still to come depends on a clock that is no part of the task. If it
         `needs_state`, the time alone is not enough.
+
+        Credit that `is_right` is as good as a dense reward. It gets none that would drown it, or
+        that would mostly guess when an episode ends: that turns a reward for every step into a
+        late penalty.
         """
         long = [episode for episode in episodes if len(episode) > 1]
         if traits.foresees or traits.frames or len(long) <= len(episodes) / 2:
             return None
         episodes = episodes.replaced(long)
+        if is_right and _length_decides(episodes):
+            return None
         encoders = self.fit_encoders(episodes)
         encoded = encoders.encode(episodes)
         if needs_clock and _end_at_a_limit(long) and not _shows_time(encoded):
             return None
-        found = fit_value(encoded, credits(long), self.seed)
+        found = fit_value(encoded, given := credits(long), self.seed)
         if needs_state and not found.reads_state:
             return None
-        return Foresight(PredictorFit(encoders, found.predictor, Bound.of(episodes)), found.link)
+        fit = Foresight(PredictorFit(encoders, found.predictor, Bound.of(episodes)), found.link)
+        return None if is_right and fit.drowns(given, long) else fit
+
+
+def _length_decides(episodes: Episodes) -> bool:
+    """Whether the episodes' lengths explain most of the variance of their returns."""
+    lengths, returns = (x - np.mean(x) for x in (list(map(len, episodes)), episodes.returns))
+    return bool((lengths @ returns) ** 2 > (lengths @ lengths) * (returns @ returns) / 2)
 
 
 def _end_at_a_limit(episodes: Sequence[Episode]) -> bool:

@@ -288,7 +288,7 @@ class AutoModel(Estimator):
         leader = blend.members[max(weights, key=weights.__getitem__)]
         traits = leader.traits(episodes.observation_space, episodes.action_space)
         fit = ForesightFitter(self._fit_encoders, self.seed)
-        return fit(blend.late_credits, traits, episodes, needs_state)
+        return fit(blend.late_credits, traits, episodes, needs_state, blend.weighting.is_right)
 
     def _compressed(self, episodes: Episodes) -> Episodes:
         traits = self.traits(episodes.observation_space, episodes.action_space)

@@ -18,7 +18,14 @@ from rudder_gym.auto.hindsight import (
     is_one_jump,
     is_step_reward,
 )
-from rudder_gym.core.criterion import SHARES, SIGNIFICANT, at_checkpoints, deserved_share, evidence
+from rudder_gym.core.criterion import (
+    SHARES,
+    SIGNIFICANT,
+    SMALL_ERROR,
+    at_checkpoints,
+    deserved_share,
+    evidence,
+)
 from rudder_gym.core.estimator import predict_all
 from rudder_gym.core.validation import OutOfFold
 from rudder_gym.data.episodes import Episodes
@@ -31,8 +38,6 @@ _BLEND_PARTS = 4
 _TIE = 0.1
 """Blends tie within this much evidence an episode. A further member, which costs time on every
 step, must add twice as much, and a candidate that is twice as far behind drops out."""
-_SMALL_ERROR = 0.05
-"""In a tie, smaller errors count as this. Such an error convinces, too."""
 _ONE_JUMP_ERROR = 0.3
 """Credit in one jump shows an agent no way there, so in a tie it counts as this far off."""
 _VALUE_EPISODES = 128
@@ -62,6 +67,11 @@ class Weighting(NamedTuple):
     share: float = 1.0
     error: float | None = None
     losses: Mapping[str, int] = {}
+
+    @property
+    def is_right(self) -> bool:
+        """Whether the weighted credit has explained unseen returns closely."""
+        return self.error is not None and self.error < SMALL_ERROR
 
     @property
     def fits_only_in_hindsight(self) -> bool:
@@ -169,7 +179,7 @@ class _Race:
     def is_right(self, weights: Mapping[str, float]) -> bool:
         """Whether the blend with these `weights` has explained enough returns closely."""
         result = self.blended(weights)
-        return result.error < _SMALL_ERROR and len(result.returns) >= _MIN_TO_PROVE
+        return result.error < SMALL_ERROR and len(result.returns) >= _MIN_TO_PROVE
 
     def _test(self, name: str, fold: Fold) -> None:
         candidate, result = self._candidates[name], self.results.setdefault(name, OutOfFold())
@@ -219,7 +229,7 @@ def _margin(count: int) -> float:
 
 
 def _tie_break(result: OutOfFold) -> float:
-    return max(result.error, _ONE_JUMP_ERROR if is_one_jump(result) else _SMALL_ERROR)
+    return max(result.error, _ONE_JUMP_ERROR if is_one_jump(result) else SMALL_ERROR)
 
 
 def _can_reject(returns: np.ndarray) -> bool:

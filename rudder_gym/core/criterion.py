@@ -19,6 +19,8 @@ SIGNIFICANT = 5.0
 """Chance gives this much evidence about once in 100 tests."""
 SHARES = np.linspace(0, 1, 21)
 """The shares of the credit that are tried."""
+SMALL_ERROR = 0.05
+"""Credit is right if its sum leaves under this share of the returns' variance."""
 _FLOOR = 0.01
 """This share of the variance counts as left, so that one exact checkpoint cannot decide alone."""
 

@@ -14,6 +14,7 @@ from rudder_gym.core.criterion import (
     CHECKPOINTS,
     SHARES,
     SIGNIFICANT,
+    SMALL_ERROR,
     at_checkpoints,
     deserved_share,
     evidence,
@@ -176,7 +177,9 @@ def earned_say(tests: np.ndarray, before: float, revisable: bool) -> float:
         return before
     found = evidence(tests[None], np.array([*SHARES, *_MULTIPLES, before])[:, None])
     by_share, so_far = found[: len(SHARES)], max(found[-1].mean(), found[-1, -1])
-    kept = before if so_far > -SIGNIFICANT - _TOLERANCE * len(tests) else 0.0
+    # Where lengths vary, the guess that knows the time can beat even the true step rewards.
+    is_right = np.var(tests[:, 2, -1] - last_rewards) < SMALL_ERROR * np.var(last_rewards)
+    kept = before if is_right or so_far > -SIGNIFICANT - _TOLERANCE * len(tests) else 0.0
     is_earned = found.mean(axis=1).max() > SIGNIFICANT
     return max(kept, deserved_share(by_share)) if is_earned else kept
 
