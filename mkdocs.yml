@@ -34,6 +34,7 @@ nav:
       - Changelog: CHANGELOG.md
   - Benchmarks:
       - Agents: benchmarks/agents.md
+      - MuJoCo at full length: benchmarks/mujoco.md
       - Late by nature: benchmarks/late.md
       - Credit: benchmarks/credit.md
       - Demonstrations: benchmarks/demonstrations.md

@@ -28,6 +28,7 @@ WRITERS = {
     "demonstrations": "demonstrations.milestones:tables",
     "diagnosis": "logs.diagnosis:tables",
     "football": "logs.football:tables",
+    "full_length": "agents.full_length:tables",
     "gridworld": "gridworld.comparison:tables",
     "guided_agents": "demonstrations.agents:tables",
     "key_chest_paper": "key_chest.report:tables",

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stable_baselines3 import SAC
 
 import rudder_gym as rg
-from benchmarks.agents import comparison
-from benchmarks.agents.tasks import TASKS, build_agent
+from benchmarks.agents import comparison, full_length
+from benchmarks.agents.tasks import TASKS, Task, build_agent
 from benchmarks.demonstrations import milestones
 from benchmarks.key_chest import grid
 from benchmarks.key_chest.report import published_scores, tables
@@ -141,3 +142,23 @@ def test_known_key_chest_cells_are_not_run_again(tmp_path):
     known, new = read_csv(tmp_path / "key_chest_long.csv")
     assert (known["rr_score"], new["fold"]) == (12.5, 1)
     assert new["rr_score"] > 50
+
+
+def test_a_long_sac_run_resumes_from_its_last_checkpoint(tmp_path, monkeypatch):
+    settings = {"learning_starts": 380, "buffer_size": 1000, "policy_kwargs": {"net_arch": [4]}}
+    spec = Task("Pendulum-v1", 0, (), SAC, settings, delay=True)
+    for parts in (1, 2):
+        monkeypatch.setattr(full_length, "CHECKPOINTS", parts)
+        agent, played = full_length.resumed_sac(spec, 0, 200, tmp_path / "killed")
+    whole, expected = full_length.resumed_sac(spec, 0, 200, tmp_path / "whole")
+    assert played == expected and played["ends"] == [200, 400]
+    np.testing.assert_array_equal(*(a.policy.parameters_to_vector() for a in (agent, whole)))
+
+
+def test_only_seeds_that_have_every_arm_are_compared():
+    finals = [(0, "undiscounted", 10), (0, "ours", 40), (0, "dense", 50), (1, "ours", 900)]
+    rows = [
+        {"task": "ant", "seed": seed, "arm": arm, "final": final, "curve": f"[0 0 0 {final}]"}
+        for seed, arm, final in finals
+    ]
+    assert full_length.tables(rows)[0].endswith("| ant | yes | 1 | 10 | 40 | 50 | 0.75 |")

@@ -98,11 +98,11 @@ def _return_table(rows: Sequence[Row]) -> str:
             share = "best rival" if arm == best else ""
             if arm not in (*RIVALS, "dense") and has_room:
                 share = share_of_gain(finals[arm], finals[best], finals["dense"])
-            name = "" if index else f"{task} ({spec.steps:,} steps)"
+            name = ["", ""] if index else [f"{task} ({spec.steps:,} steps)", "yes"]
             late = _summary(_column(rows, task, arm, "last_quarter"))
-            lines.append([name, _LABELS.get(arm, arm), _summary(finals[arm]), share, late])
-    header = ["Task", "Arm", "Final true return", "Recovery", "Last quarter of training"]
-    return markdown_table(header, lines)
+            lines.append([*name, _LABELS.get(arm, arm), _summary(finals[arm]), share, late])
+    header = ["Arm", "Final true return", "Recovery", "Last quarter of training"]
+    return markdown_table(["Task", "Used in development", *header], lines)
 
 
 def _key_chest_table(rows: Sequence[Row]) -> str:

@@ -24,34 +24,34 @@ ARMS = ("default", "score masked", "pooled", "conv encoder", "shuffled")
 
 
 class Task(NamedTuple):
-    """How many episodes to fit and test on, the rows with the score, and how well we knew it."""
+    """The episodes to fit and test on, the score's rows, and whether it was used in development."""
 
     episodes: int
     tests: int
     score: slice | None
-    known: str
+    developed_on: bool
 
 
 TASKS = {
-    "Catch": Task(512, 128, None, "developed on"),
-    "MinAtar/breakout": Task(512, 128, None, "developed on"),
-    "MinAtar/asterix": Task(512, 128, None, "developed on"),
-    "MinAtar/space_invaders": Task(512, 128, None, "seen"),
-    "MinAtar/seaquest": Task(512, 128, None, "seen"),
-    "ALE/Breakout": Task(128, 32, slice(17), "developed on"),
-    "ALE/Pong": Task(128, 32, slice(24), "developed on"),
-    "ALE/SpaceInvaders": Task(128, 32, slice(25), "seen"),
-    "ALE/MsPacman": Task(128, 32, slice(172, None), "seen"),
-    "ALE/Alien": Task(128, 32, None, "unseen"),
-    "ALE/Boxing": Task(128, 32, None, "unseen"),
-    "ALE/Qbert": Task(128, 32, None, "unseen"),
-    "ALE/Seaquest": Task(128, 32, None, "unseen"),
+    "Catch": Task(512, 128, None, True),
+    "MinAtar/breakout": Task(512, 128, None, True),
+    "MinAtar/asterix": Task(512, 128, None, True),
+    "MinAtar/space_invaders": Task(512, 128, None, True),
+    "MinAtar/seaquest": Task(512, 128, None, True),
+    "ALE/Breakout": Task(128, 32, slice(17), True),
+    "ALE/Pong": Task(128, 32, slice(24), True),
+    "ALE/SpaceInvaders": Task(128, 32, slice(25), True),
+    "ALE/MsPacman": Task(128, 32, slice(172, None), True),
+    "ALE/Alien": Task(128, 32, None, False),
+    "ALE/Boxing": Task(128, 32, None, False),
+    "ALE/Qbert": Task(128, 32, None, False),
+    "ALE/Seaquest": Task(128, 32, None, False),
 }
 
 
 def arms_of(task: str) -> list[str]:
     """The arms that are run on `task`."""
-    if TASKS[task].known == "unseen":
+    if not TASKS[task].developed_on:
         return ["default", "pooled"]
     return [arm for arm in ARMS if TASKS[task].score or arm != "score masked"]
 
@@ -97,13 +97,13 @@ def score(task: str, arm: str, seed: int) -> Row:
 def tables(rows: Sequence[Row]) -> list[str]:
     lines = []
     for task in distinct(rows, "task"):
-        lines.append([task, TASKS[task].known])
+        lines.append([task, "yes" if TASKS[task].developed_on else ""])
         for arm in distinct(rows, "arm"):
             values = [row["agreement"] for row in select(rows, task=task, arm=arm)]
             is_wide = values and np.ptp(values) > 0.02
             spread = f" ({min(values):.2f} to {max(values):.2f})" if is_wide else ""
             lines[-1].append(f"{np.mean(values):.2f}{spread}" if values else "")
-    return [markdown_table(["Task", "Known", *distinct(rows, "arm")], lines)]
+    return [markdown_table(["Task", "Used in development", *distinct(rows, "arm")], lines)]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -109,7 +109,7 @@ class ForesightFitter(NamedTuple):
 
 def _length_decides(episodes: Episodes) -> bool:
     """Whether the episodes' lengths explain most of the variance of their returns."""
-    lengths, returns = (x - np.mean(x) for x in (list(map(len, episodes)), episodes.returns))
+    lengths, returns = (x - x.mean() for x in (np.array([*map(len, episodes)]), episodes.returns))
     return bool((lengths @ returns) ** 2 > (lengths @ lengths) * (returns @ returns) / 2)
 
 
