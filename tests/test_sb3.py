@@ -4,6 +4,7 @@ import copy
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -97,6 +98,18 @@ def test_a_learning_wrapper_warns_in_a_subprocess(capfd):
     venv.step(np.zeros(1, int))
     venv.close()
     assert "running in a subprocess" in capfd.readouterr().err
+
+
+def test_a_job_on_a_dask_worker_is_not_taken_for_one_env_of_many():
+    from distributed import Client
+
+    def job():
+        with warnings.catch_warnings(record=True) as caught:
+            rg.collect(rg.RewardRedistribution(gym.make(KEY_CHEST)), 1)
+        return [each for each in caught if "subprocess" in str(each.message)]
+
+    with Client(n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
+        assert client.submit(job).result() == []
 
 
 class TwoEndings(gym.Env):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import multiprocessing
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -257,9 +258,11 @@ class RedistributionMixin(LearningMixin):
 
 
 def _warn_in_subprocess() -> None:
-    # Vector envs make their workers daemons. So does Pool, whose workers run whole experiments.
+    # Vector envs make their workers daemons. So do Pool, and Dask, which runs jobs in threads,
+    # but their workers run whole experiments.
     process = multiprocessing.current_process()
-    if process.daemon and "PoolWorker" not in process.name:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if process.daemon and is_main_thread and "PoolWorker" not in process.name:
         warnings.warn(
             "a learning redistribution wrapper is running in a subprocess, where it learns alone "
             "and the parent's model never changes. Wrap the vector env instead, with "
