@@ -229,6 +229,7 @@ def _margin(count: int) -> float:
 
 
 def _tie_break(result: OutOfFold) -> float:
+    """The error that counts in a tie, where all right credit is equally good."""
     return max(result.error, _ONE_JUMP_ERROR if is_one_jump(result) else SMALL_ERROR)
 
 
