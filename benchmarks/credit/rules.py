@@ -48,6 +48,8 @@ _WEIGHTING = {
     "useless candidates drop out": ("auto.weighting._Race._is_useless", _never),
     "few episodes prove nothing": ("auto.weighting._can_reject", lambda _: True),
     "foresight": ("auto.foresight.ForesightFitter.__call__", lambda *_, **__: None),
+    "no foresight that drowns right credit": ("auto.foresight.Foresight.drowns", _never),
+    "none where length decides the return": ("auto.foresight._length_decides", _never),
 }
 _TIMING = {
     "lags": ("formula.step_rewards.RewardRegression.with_lags", _never),
@@ -64,6 +66,7 @@ _SCHEDULE = {
     "a rising error ends that rest": ("shaping.schedule._WORSE_RATIO", np.inf),
     "a model without say waits": ("shaping.say.Verdict.is_weak", False),
     "cheap parts are refreshed": ("shaping.schedule._REFRESH_STEPS", np.inf),
+    "right credit keeps its say": ("shaping.say.SMALL_ERROR", 0),
 }
 _GUIDE = {
     "say follows the chance of pay": ("shaping.guide.Guide._count", _never),
