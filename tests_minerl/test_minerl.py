@@ -132,9 +132,13 @@ def test_our_reader_agrees_with_minerls_loader(env_id, data):
 def test_credit_finds_milestones_through_the_obfuscator(data):
     episodes = load_minerl(data, env_id=OBFUSCATED)
     reached = [np.flatnonzero(episode.extras["env_rewards"]) for episode in episodes[48:]]
-    model = rg.HopfieldModel().fit(episodes[:48])
-    found = milestones.measure(model, episodes[48:], reached)
-    assert found["share"] > 0.05
+    successes = episodes[:48].subset(episodes.returns[:48] > 0)
+    found, control = (
+        milestones.measure(rg.AutoModel().fit(train), episodes[48:], reached)["share"]
+        for train in (successes, milestones.shuffled_features(successes, seed=0))
+    )
+    assert found > 0.4
+    assert abs(control) < 0.05
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "minerl", "updates": 2}])
