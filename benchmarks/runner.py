@@ -118,7 +118,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def read_csv(path: Path) -> list[Row]:
     """The rows that `write_csv` wrote. An empty cell is None."""
-    table = pd.read_csv(path, keep_default_na=False, na_values="", float_precision="round_trip")
+    table = pd.read_csv(path, keep_default_na=False, na_values="")
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
