@@ -119,11 +119,11 @@ class Drift(gym.Env):
     def step(self, action):
         speed, time = self.seen = self.seen + np.float32([2 * action - 1, 1])
         ends = time == self.steps or speed == self.falls_at
-        return self.seen, float(speed + (20 if self.falls_at < np.inf else 0)), ends, False, {}
+        return self.seen, float(speed + (3 if self.falls_at < np.inf else 0)), ends, False, {}
 
 
 @pytest.mark.parametrize(
-    ("task", "is_dense"), [(Drift(20), False), (Drift(200), True), (Drift(20, falls_at=2), True)]
+    ("task", "is_dense"), [(Drift(20), False), (Drift(200), True), (Drift(20, falls_at=-3), True)]
 )
 def test_right_credit_is_not_drowned_nor_replaced_by_a_guess_of_the_length(task, is_dense):
     env = rg.RewardRedistribution(rg.DelayedReward(task), rg.AutoModel(candidates=["sparse"]))
