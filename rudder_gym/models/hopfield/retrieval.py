@@ -1,6 +1,6 @@
 """Differentiable Hopfield retrieval, a block of keys at a time.
 
-Torch's own attention is as fast until retrieval gets sharp, and then several times slower.
+Torch's own attention takes at least half as long again, and on some processors several times as long.
 """
 
 from __future__ import annotations
