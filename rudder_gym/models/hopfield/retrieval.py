@@ -1,6 +1,6 @@
 """Differentiable Hopfield retrieval, a block of keys at a time.
 
-Torch's own attention takes at least half as long again, and on some processors several times as long.
+Torch's own attention is clearly slower, most of all when retrieval gets sharp.
 """
 
 from __future__ import annotations
