@@ -1,6 +1,6 @@
 """Differentiable Hopfield retrieval, a block of keys at a time.
 
-Torch's own attention is clearly slower, most of all when retrieval gets sharp.
+Torch's own attention is clearly slower: see `benchmarks.speed`.
 """
 
 from __future__ import annotations
