@@ -20,8 +20,9 @@ SPACES = gym.spaces.Box(-9, 9, (3,)), gym.spaces.Discrete(2)
 class Reader(rg.ReturnModel):
     """Reads [the return, noise, other noise] from the observation, and pays from step `start`."""
 
-    def __init__(self, weights=(1, 0, 0), start=0, complexity=1):
-        self.weights, self.start, self.complexity = list(weights), start, complexity
+    def __init__(self, weights=(1, 0, 0), start=0, complexity=1, foresees=False):
+        self.weights, self.start = list(weights), start
+        self.complexity, self.foresees = complexity, foresees
 
     def fit(self, episodes):
         return self
@@ -30,7 +31,7 @@ class Reader(rg.ReturnModel):
         raise NotImplementedError
 
     def traits(self, observation_space, action_space):
-        return rg.Traits(complexity=self.complexity)
+        return rg.Traits(complexity=self.complexity, foresees=self.foresees)
 
     def predict(self, episode):
         paid = np.clip((np.arange(1, STEPS + 1) - self.start) / 3, 0, 1)
@@ -89,6 +90,13 @@ def test_the_more_accurate_candidate_wins_and_its_error_is_the_known_one():
 def test_of_two_equals_the_one_that_pays_earlier_wins():
     found = weighting(late=Reader(start=5), early=Reader(start=1, complexity=2))
     assert (found.weights, found.exact) == ({"early": 1}, True)
+
+
+@pytest.mark.parametrize(("noise", "winner"), [(0.03, "stepwise"), (0.2, "foreseeing")])
+def test_only_a_closer_fit_of_the_step_reward_beats_a_model_that_foresees(noise, winner):
+    foreseeing = Reader((1, 0.1, 0), foresees=True)
+    found = weighting(foreseeing=foreseeing, stepwise=Reader((1, noise, 0), start=5))
+    assert found.weights == {winner: 1}
 
 
 def test_independent_errors_are_averaged():

@@ -45,6 +45,7 @@ _WEIGHTING = {
     "one jump loses a tie": ("auto.weighting._ONE_JUMP_ERROR", 0.05),
     "hindsight is refused": ("auto.weighting.is_hindsight", _never),
     "a step reward wins": ("auto.weighting.is_step_reward", _never),
+    "a closer step reward beats foresight": ("auto.weighting._Race._is_outdone", _never),
     "useless candidates drop out": ("auto.weighting._Race._is_useless", _never),
     "few episodes prove nothing": ("auto.weighting._can_reject", lambda _: True),
     "foresight": ("auto.foresight.ForesightFitter.__call__", lambda *_, **__: None),

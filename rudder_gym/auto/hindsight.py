@@ -19,10 +19,10 @@ _SMOOTH_SHARE = 0.25
 """Credit is smooth if its sum of squares is at most this share of the returns'."""
 
 
-def is_step_reward(result: OutOfFold) -> bool:
-    """Whether its error is rounding, and its credit is spread over the steps."""
-    is_exact = result.error < EXACT_ERROR and len(result.returns) >= _MIN_EPISODES
-    return is_exact and not is_one_jump(result)
+def is_step_reward(result: OutOfFold, tolerance: float = EXACT_ERROR) -> bool:
+    """Whether its error is below `tolerance`, and its credit is spread over the steps."""
+    is_close = result.error < tolerance and len(result.returns) >= _MIN_EPISODES
+    return is_close and not is_one_jump(result)
 
 
 def is_one_jump(result: OutOfFold) -> bool:

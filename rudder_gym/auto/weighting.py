@@ -152,6 +152,7 @@ class _Race:
                 if len(self._tests[name]) < count:
                     self._test(name, fold)
             names = [name for name in names if not is_hindsight(self.results[name])]
+            names = [name for name in names if not self._is_outdone(name, names)]
             # Nothing beats the step reward that was withheld: foresight can be added to it too.
             if any(is_step_reward(self.results[name]) for name in names):
                 names = [name for name in names if self.results[name].error < EXACT_ERROR]
@@ -196,6 +197,19 @@ class _Race:
             )
             curves = found.completed(curves, unseen) if found else curves
         self._tests[name] += map(at_checkpoints, curves, (each.rewards for each in unseen))
+
+    def _is_outdone(self, name: str, names: Sequence[str]) -> bool:
+        """Whether it foresees, and one of `names` has found the step reward more closely.
+
+        Foresight leads in evidence however roughly it credits single steps, but the agent learns
+        from those, and can foresee by itself.
+        """
+        bar = min(self.results[name].error, SMALL_ERROR)
+        return self._candidates[name].traits.foresees and any(
+            is_step_reward(self.results[other], bar)
+            for other in names
+            if not self._candidates[other].traits.foresees
+        )
 
     def _is_useless(self, name: str, evidence: float) -> bool:
         """Whether a costly candidate has shown nothing in enough episodes."""
