@@ -56,7 +56,7 @@ if TYPE_CHECKING:  # what type checkers and editors see in place of `__getattr__
     from rudder_gym.wrappers.vector import VectorBeliefShaping as VectorBeliefShaping
     from rudder_gym.wrappers.vector import VectorRedistribution as VectorRedistribution
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULE_OF = {
     "AutoModel": "auto.model",
