@@ -52,10 +52,11 @@ def test_equal_returns_warn_and_pass_rewards_through(name, episodes):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_gpu_trains_the_same_model(name, episodes):
     torch.cuda.reset_peak_memory_stats()
-    held = torch.cuda.memory_allocated()
+    held, generator = torch.cuda.memory_allocated(), torch.cuda.get_rng_state()
     on_gpu, on_cpu = (MODELS[name](device=device).fit(episodes) for device in ("cuda", "cpu"))
     assert name in ("additive", "sparse") or torch.cuda.max_memory_allocated() > held
-    np.testing.assert_allclose(on_gpu.predict(episodes[1]), on_cpu.predict(episodes[1]), atol=0.05)
+    np.testing.assert_allclose(on_gpu.predict(episodes[1]), on_cpu.predict(episodes[1]), atol=1e-3)
+    assert torch.equal(torch.cuda.get_rng_state(), generator)
 
 
 @pytest.mark.parametrize(

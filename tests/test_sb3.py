@@ -150,7 +150,8 @@ def test_value_targets_hold_the_return_once_and_the_future_once(terminated):
         DummyVecEnv([lambda: TwoEndings(terminated)]), HalfAStep(), learn=False
     )
     agent = A2C("MlpPolicy", venv, n_steps=4, gamma=1.0, learning_rate=0.0, seed=0).learn(4)
-    beyond = 0 if terminated else agent.policy.predict_values(torch.tensor([[4.0]])).item()
+    last = torch.tensor([[4.0]], device=agent.device)
+    beyond = 0 if terminated else agent.policy.predict_values(last).item()
     expected = np.array([3, 2.5, 2, 1.5]) + beyond
     np.testing.assert_allclose(agent.rollout_buffer.returns.ravel(), expected, atol=1e-5)
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import ale_py
@@ -229,26 +230,35 @@ def test_so_are_the_vector_rewards_of_a_vector_env():
         envs.step([0, 0, 0])
 
 
+GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
+
+
 class Tensors(gym.vector.VectorWrapper):
+    def __init__(self, env, device):
+        super().__init__(env)
+        self.tensor = partial(torch.tensor, device=device)
+
     def reset(self, **options):
         observations, infos = self.env.reset(**options)
-        return torch.tensor(observations), infos
+        return self.tensor(observations), infos
 
     def step(self, actions):
-        *arrays, infos = self.env.step(actions.numpy())
+        *arrays, infos = self.env.step(actions.numpy(force=True))
         if "final_obs" in infos:
-            infos["final_obs"] = torch.tensor(np.stack(infos["final_obs"]))
-        return *map(torch.tensor, arrays), infos
+            infos["final_obs"] = self.tensor(np.stack(infos["final_obs"]))
+        return *map(self.tensor, arrays), infos
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
-def test_a_vector_env_may_speak_torch(mode):
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_a_vector_env_may_speak_torch(mode, device):
     inner = [SyncVectorEnv([Counting] * 4, autoreset_mode=mode) for _ in range(2)]
-    arrays, tensors = (rg.VectorRedistribution(e, "sparse") for e in (inner[0], Tensors(inner[1])))
+    simulator = Tensors(inner[1], device)
+    arrays, tensors = (rg.VectorRedistribution(env, "sparse") for env in (inner[0], simulator))
     arrays.reset(), tensors.reset()
     for actions in np.random.default_rng(0).integers(2, size=(90, 4)):
-        paid = tensors.step(torch.tensor(actions))[1]
-        torch.testing.assert_close(paid, torch.tensor(arrays.step(actions)[1]))
+        paid = tensors.step(simulator.tensor(actions))[1]
+        torch.testing.assert_close(paid, simulator.tensor(arrays.step(actions)[1]))
     assert tensors.model.say == 1
 
 

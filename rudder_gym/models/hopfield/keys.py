@@ -90,7 +90,8 @@ class KeyNetwork(nn.Module):
         columns = slice(start, start + observed)
         layer = next(each for each in self.mapping.modules() if isinstance(each, nn.Linear))
         layer.weight.zero_()[:, columns] = _whitening(patterns[:, columns])
-        layer.bias.normal_().sub_(layer.weight @ patterns.mean(dim=0))
+        offsets = torch.randn(_MLP_SIZE)  # on the CPU, whose generator the fit has seeded
+        layer.bias.copy_(offsets).sub_(layer.weight @ patterns.mean(dim=0))
 
     def keys(self, patterns: Tensor) -> Tensor:
         """Map patterns (..., P) to keys."""
