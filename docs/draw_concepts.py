@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from rudder_gym.models.rewards import settle
+
+from rudder_gym.core.rewards import settle
 
 STEPS = np.arange(20)
 EVENTS = {0: "start", 4: "key", 11: "door", 19: "end"}

@@ -1,5 +1,6 @@
 import re
 import runpy
+import shutil
 
 import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -37,6 +38,13 @@ def test_links_lead_to_files():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_picture_of_say_shows_rewards_that_keep_their_sum(tmp_path):
+    script = shutil.copy(ROOT / "docs" / "draw_concepts.py", tmp_path)
+    panels = runpy.run_path(script)["axes"]
+    assert [sum(bar.get_height() for bar in ax.patches) for ax in panels] == pytest.approx([1] * 3)
+    assert (tmp_path / "concepts.png").is_file()
 
 
 def test_the_quickstart_prints_both_rates_and_saves_its_picture(tmp_path, monkeypatch, capsys):
