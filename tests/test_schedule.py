@@ -1,5 +1,7 @@
 """When an online learner refits, and what wakes a model that rests."""
 
+from unittest.mock import patch
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from rudder_gym.core.capabilities import timing_of
 from rudder_gym.core.estimator import fit_of
 from rudder_gym.shaping.say import Judge, Verdict
 from rudder_gym.shaping.schedule import Schedule
+from tests.learners import learner_of
 
 
 class Market(gym.Env):
@@ -77,6 +80,41 @@ def test_cheap_parts_are_refreshed_ever_more_rarely_only_without_say(say, expect
             times.append(steps)
     assert len(times) == expected
     assert (np.diff(times, 2) > 0).all() == (say == 0)
+
+
+@pytest.fixture
+def work_done():
+    """The work of every fit of a `SparseModel`, counted from outside."""
+    done, fit = [], rg.SparseModel.fit
+
+    def counted(model, episodes):
+        done.append(len(episodes) * (12 + 64))
+        return fit(model, episodes)
+
+    with patch.object(rg.SparseModel, "fit", counted):
+        yield done
+
+
+def test_refits_on_a_full_memory_keep_to_the_budget_and_use_it(work_done):
+    env = wrapped(Market(0, 1))
+    schedule = learner_of(env)._schedule
+    schedule.work_left = 0
+    assert fits_during(env, 32, seed=0) >= 4  # a growing memory needs no budget
+    work_done.clear()
+    with patch.object(Schedule, "plan"):  # so a refit is always due
+        schedule.next_fit = 0
+        fits = fits_during(env, 2000, seed=1)
+    budget = 2 * 12 * 2032
+    assert fits >= 4 and budget <= sum(work_done) <= budget + 1.5 * sum(work_done) / fits
+
+
+def test_an_overdrawn_budget_is_resumed_from_a_file(tmp_path):
+    env, resumed = wrapped(Market(0, 1)), wrapped(Market(0, 1))
+    fits_during(env, 40, seed=0)
+    learner_of(env)._schedule.work_left = -2 * 12 * 300
+    env.save_learner(tmp_path / "learner")
+    resumed.load_learner(tmp_path / "learner")
+    assert fits_during(resumed, 299, seed=1) == 0 < fits_during(resumed, 20, seed=2)
 
 
 def test_a_rest_is_resumed_from_a_file(tmp_path):

@@ -270,3 +270,24 @@ def test_version_7_keeps_the_losses_of_resting_candidates_and_a_guides_record():
     wrapped = rg.RewardRedistribution(Corridor(0.3))
     wrapped.load_learner(folder / "guide.learner")
     assert learner_of(wrapped).guide.record == expected["record"]
+
+
+def test_version_8_keeps_the_budget_of_work_and_a_regressions_prior():
+    folder = Path(__file__).parent / "format_8"
+    expected = json.loads((folder / "expected.json").read_text())
+    wrapped = rg.RewardRedistribution(Corridor(0.3))
+    wrapped.load_learner(folder / "additive.learner")
+    learner = learner_of(wrapped)
+    assert learner._schedule.work_left == expected["work left"]
+    episodes = rg.Episodes(learner.episodes, *learner.spaces)
+    for model, key in (
+        (wrapped.model, "credit"),
+        (wrapped.model.warm_started(episodes[::2]), "credit after a warm start"),
+    ):
+        np.testing.assert_allclose(model.predict(episodes[1]), expected[key], atol=1e-4)
+
+
+def test_an_older_regression_has_no_prior_and_is_refitted_from_scratch(env):
+    old, episodes = rg.load_model(FORMATS[1] / "additive.model"), rg.collect(env, 16, seed=0)
+    warm = old.warm_started(episodes).predict(episodes[0])
+    np.testing.assert_array_equal(warm, old.fit(episodes).predict(episodes[0]))

@@ -12,7 +12,7 @@ import numpy as np
 
 from rudder_gym._util.files import FilePath, replacing
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 MAX_UNPACKED_BYTES = 4 * 2**30
 """A file that unpacks to more is refused, as it may be a zip bomb."""
 Built = TypeVar("Built")

@@ -11,7 +11,15 @@ import numpy as np
 
 from rudder_gym.auto.foresight import Foresight
 from rudder_gym.auto.lags import LagFit, LagPredictor
-from rudder_gym.auto.timing import AT_THE_END, IN_SEGMENTS, ON_TIME, Timing, paid_last, segments_of
+from rudder_gym.auto.timing import (
+    AT_THE_END,
+    IN_SEGMENTS,
+    ON_TIME,
+    Timing,
+    latest_segments,
+    paid_last,
+    segments_of,
+)
 from rudder_gym.auto.weighting import Weighting
 from rudder_gym.core.bound import Bound
 from rudder_gym.core.capabilities import HasSources, Region, Source, regions_of
@@ -106,6 +114,12 @@ class Blend(Fitted):
         if self.timing.kind != ON_TIME:
             return parts
         return paid_last(parts, np.array([part.rewards[-1] for part in parts]))
+
+    def latest_late_parts(self, episodes: Episodes) -> Episodes:
+        """As `late_parts`, but segments are limited to the latest, as they are in a comparison."""
+        if self.timing.kind == IN_SEGMENTS:
+            return episodes.replaced(latest_segments(episodes))
+        return self.late_parts(episodes)
 
     def trackers(self, count: int) -> BlendTrackers:
         return BlendTrackers(self, count)

@@ -18,7 +18,7 @@ from rudder_gym.auto.timing import ON_TIME, Timing, find_timing, horizon_of
 from rudder_gym.auto.weighting import Weighting, weight_candidates
 from rudder_gym.core.adopted import adopt
 from rudder_gym.core.bound import Bound
-from rudder_gym.core.capabilities import Source, checked_step, imitating_copy
+from rudder_gym.core.capabilities import CanWarmStart, Source, checked_step, imitating_copy
 from rudder_gym.core.estimator import Estimator, require_estimator
 from rudder_gym.core.fitted import PASS_THROUGH, Fitted
 from rudder_gym.core.model import Inapplicable, ReturnModel, Traits, fitted_copy
@@ -182,11 +182,15 @@ class AutoModel(Estimator):
             return self
         changed, members = copy.copy(self), dict(blend.members)
         is_fresh = blend.weighting.exact or self._needs_refit(remembered[-_RECENT_EPISODES:]).all()
-        late = blend.late_parts(remembered)
+        late = blend.latest_late_parts(remembered)
         if not is_fresh and sum(map(len, late)) <= _MAX_CHEAP_STEPS:
             for name, candidate in comparable(self._candidates(late), late).items():
                 if name in members and candidate.is_cheap and not all_equal(late.returns):
-                    members[name] = fitted_copy(candidate.model, late)
+                    members[name] = (
+                        old.warm_started(late)
+                        if isinstance(old := members[name], CanWarmStart)
+                        else fitted_copy(candidate.model, late)
+                    )
         if members != blend.members:
             blend = replace(blend, members=members, bound=Bound.of(late))
             changed._set_fit(blend, remembered)

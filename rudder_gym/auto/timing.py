@@ -99,7 +99,7 @@ def find_timing(
     formula, error = regression.with_lags() or (regression.on_time, regression.error)
 
     if density <= _MAX_SEGMENT_DENSITY:
-        segments, limit = _latest_segments(episodes), 0.0
+        segments, limit = latest_segments(episodes), 0.0
         if error > MIN_VARIANCE_SHARE * regression.variance:
             per_step = RewardRegression(encoded, features, paid_only=True)
             limit = SEGMENT_ERROR_RATIO * per_step.error - MIN_VARIANCE_SHARE * per_step.variance
@@ -136,7 +136,7 @@ def _by_events(
 ) -> tuple[str, Episodes | None] | None:
     """The kind of timing and what is left to explain, if the events' error is under `limit`."""
     if density <= _MAX_SEGMENT_DENSITY:
-        segments = episodes.replaced(_latest_segments(episodes))
+        segments = episodes.replaced(latest_segments(episodes))
         if sums := as_segment_sums(model, segments):
             return IN_SEGMENTS, sums
     # Pooled pictures may predict an on-time reward in advance, which would look like a lag.
@@ -151,7 +151,8 @@ def segments_of(episode: Episode) -> list[Episode]:
     return [episode.between(start, stop) for start, stop in pairwise(_edges(episode))]
 
 
-def _latest_segments(episodes: Episodes) -> list[Episode]:
+def latest_segments(episodes: Episodes) -> list[Episode]:
+    """The latest of the `segments_of` the `episodes`, as many as a refit takes."""
     spans = [(episode, span) for episode in episodes for span in pairwise(_edges(episode))]
     return [episode.between(*span) for episode, span in spans[-_MAX_SEGMENTS:]]
 

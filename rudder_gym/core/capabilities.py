@@ -103,6 +103,14 @@ class CanImitate(Protocol):
 
 
 @runtime_checkable
+class CanWarmStart(Protocol):
+    """A model that is quicker to fit if it keeps some of its last fit."""
+
+    def warm_started(self, episodes: Episodes) -> ReturnModel:
+        """A copy that is fitted on `episodes`, whose returns differ."""
+
+
+@runtime_checkable
 class CanRefresh(Protocol):
     """A model with parts that are cheap to refit, or that depend on the agent's current policy."""
 

@@ -57,8 +57,13 @@ class FeatureModel(Estimator):
         predictor = self.train(encoded, encoders)
         if not isinstance(predictor, Predictor):
             raise TypeError(f"{type(self).__name__}.train returned {predictor!r}, not a Predictor")
-        fit = PredictorFit.of(encoders, predictor, encoded)
-        return replace(fit, summary=self._summary(fit, encoded))
+        return self._as_fit(encoders, predictor, encoded)
+
+    def _as_fit(
+        self, encoders: Encoders, predictor: Predictor, episodes: list[EncodedEpisode]
+    ) -> PredictorFit:
+        fit = PredictorFit.of(encoders, predictor, episodes)
+        return replace(fit, summary=self._summary(fit, episodes))
 
     def _summary(self, fit: PredictorFit, episodes: list[EncodedEpisode]) -> Iterable[str]:
         """Lines for `describe`, in place of the predictor's own."""

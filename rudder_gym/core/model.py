@@ -18,6 +18,7 @@ from rudder_gym._util.files import FilePath
 from rudder_gym._util.progress import progress
 from rudder_gym._util.trees import Path, Tree, runs
 from rudder_gym.core.rewards import settle
+from rudder_gym.core.work import count_fit
 from rudder_gym.data.episodes import Episode, Episodes
 from rudder_gym.data.sampling import folds
 
@@ -200,6 +201,7 @@ def _batches(episodes: Episodes, scorers: list[ReturnModel]) -> list[tuple[Retur
 
 def fitted_copy(model: ReturnModel, episodes: Episodes, quiet: bool = True) -> ReturnModel:
     """A copy of `model` fitted on `episodes`. Unless `quiet`, it warns if it learned nothing."""
+    count_fit(episodes)
     copied, token = copy.deepcopy(model), is_quiet_fit.set(quiet)
     try:
         fitted = copied.fit(episodes)

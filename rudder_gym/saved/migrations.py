@@ -26,6 +26,13 @@ def migrate(kind: str, version: int, state: State) -> State:
     """The `state` of a file of this `kind` and format `version`, in today's format."""
     if version == FORMAT_VERSION:
         return state
+    state = _as_version_7(kind, version, state) if version < 7 else state
+    for regression in _parts_with(state, "frequencies", "phases", "by_action"):
+        regression["prior"] = np.zeros(0)  # so its next refit starts from scratch
+    return state
+
+
+def _as_version_7(kind: str, version: int, state: State) -> State:
     if kind == "beliefs":
         return {"totals": [None] * len(state["counts"])} | state
     if kind == "model":
@@ -39,8 +46,7 @@ def migrate(kind: str, version: int, state: State) -> State:
         state["judge"] = [scores[:, [1, 3]], []]
     if state["guide"]:
         progress, learned = state["guide"]
-        if version < 7:
-            progress["record"] = [[total, advance] for total, _, advance in progress["record"]]
+        progress["record"] = [[total, advance] for total, _, advance in progress["record"]]
         state["guide"][1] = _model(learned, version)
     return state | {"model": _model(state["model"], version)}
 
@@ -74,19 +80,19 @@ def _schema(fit: State) -> State | None:
             *(path, column_name(path), entry["shape"]),
             *(entry["sizes"] if not any(entry["starts"]) else (), entry.get("labels", ()), ()),
         ]
-        for encoder in _encoders(fit)
+        for encoder in _parts_with(fit, "root", "entries")
         for entry in encoder["entries"]
     }
     unknown = {"options": {}, "has_final_rows": True, "leaks": ()}
     return {"fields": list(fields.values()), **unknown} if fields else None
 
 
-def _encoders(state: Any) -> Iterator[State]:
-    if isinstance(state, dict) and {"root", "entries"} <= state.keys():
+def _parts_with(state: Any, *keys: str) -> Iterator[State]:
+    if isinstance(state, dict) and set(keys) <= state.keys():
         yield state
     elif isinstance(state, dict | list):
         for part in state.values() if isinstance(state, dict) else state:
-            yield from _encoders(part)
+            yield from _parts_with(part, *keys)
 
 
 def _blend_from_3(fit: State) -> None:

@@ -18,6 +18,7 @@ from rudder_gym._util.files import FilePath
 from rudder_gym.core.capabilities import CanRefresh, timing_of
 from rudder_gym.core.estimator import model_from_state, require_estimator
 from rudder_gym.core.model import ReturnModel, fitted_copy
+from rudder_gym.core.work import counting_work
 from rudder_gym.data import buffer
 from rudder_gym.data.buffer import EpisodeBuffer, episode_from_state, episode_state
 from rudder_gym.data.compression import Compressor
@@ -316,7 +317,7 @@ class Learner:
         sample = sample_for_fit(played, buffer.MAX_FITTED_STEPS, FIRST_FIT, seed)
         known = played.replaced([*self.demonstrations, *sample])
         try:
-            with isolated_torch(seed):
+            with isolated_torch(seed), counting_work() as work:
                 old = self._learned
                 refitted = (
                     old.recompared(known)
@@ -327,6 +328,7 @@ class Learner:
             self._failure = repr(error)
             raise
         self._failure = ""
+        self._schedule.charge(self.episodes_seen, remembered, sum(work))
         self._buffer.measure_frames()
         if timing_of(refitted).is_exact():
             self._schedule.rest_while_exact(self.episodes_seen, remembered)

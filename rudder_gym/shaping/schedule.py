@@ -22,6 +22,9 @@ _REFRESH_EPISODES = 16
 """A model's cheap parts follow the policy: they are due after this many steps and episodes."""
 _MAX_ROLLOUT_WAIT = 2048
 """Refits are a rollout apart, as the agent learns no sooner, but need not be more steps apart."""
+_INITIAL_WORK = 2**19
+_WORK_PER_STEP = 2
+"""The budget for refits on a full buffer, as `core.work` counts it: a start, and a step's share."""
 _WORSE_RATIO = 1.4
 """The factor by which the error must clearly rise to end a rest."""
 _EXACT_REMAINDER = 0.01
@@ -34,7 +37,8 @@ class Schedule:
 
     A refit on a full buffer has no more data than the last. So a model with say then rests in
     proportion to all episodes so far, and an exact one longer, unless its error rises. A model
-    without say waits in proportion to how long it has had none.
+    without say waits in proportion to how long it has had none. Whatever is due, refits keep to a
+    budget of work that grows with every step.
 
     Attributes:
         next_fit: A refit is due once this many episodes have been seen.
@@ -46,6 +50,7 @@ class Schedule:
         steps_to_refresh: The model's cheap parts are due once this is 0.
         steps_since_fit: Infinite before the first.
         steps_since_verdict: The same for the last test of the model's say.
+        work_left: What remains of the budget. No refit starts while it is overdrawn.
     """
 
     next_fit: int
@@ -57,6 +62,7 @@ class Schedule:
     steps_to_refresh: int = 0
     steps_since_fit: float = math.inf
     steps_since_verdict: float = math.inf
+    work_left: float = _INITIAL_WORK
 
     def note(self, episode: Episode, verdict: Verdict, remainder: float) -> None:
         """Count an episode, with the `verdict` on its model and the `remainder` that it left."""
@@ -68,12 +74,13 @@ class Schedule:
         self.steps_to_refresh -= len(episode)
         self.steps_since_fit += len(episode)
         self.steps_since_verdict += len(episode)
+        self.work_left += _WORK_PER_STEP * len(episode)
         if abs(remainder) > self.tolerated_remainder:
             self.rest_until = 0
 
     def waits(self, seen: int) -> bool:
-        """Whether, after `seen` episodes, too little is new for any model to be refitted."""
-        return seen < self.next_fit and self.steps_to_next_fit > 0
+        """Whether, after `seen` episodes, too little is new or the budget is spent."""
+        return self.work_left < 0 or (seen < self.next_fit and self.steps_to_next_fit > 0)
 
     def is_verdict_due(self, tests: int) -> bool:
         """Whether a verdict on this many `tests` is paid for, at a step each. If so it is noted."""
@@ -100,6 +107,15 @@ class Schedule:
         # If a change has cut the last rest short, this fit still had episodes from before it.
         self.rest_until = 0 if verdict.is_weak or seen < self.rest_until else seen + rest
         self.tolerated_error, self.tolerated_remainder = _WORSE_RATIO * error, math.inf
+
+    def charge(self, seen: int, remembered: list[Episode], work: int) -> None:
+        """Take the `work` of a fit on the `remembered` episodes from the budget.
+
+        Fits on a growing buffer are free: each has more data than the last, and as they are spaced
+        geometrically, all of them cost only a few times the last.
+        """
+        if seen > len(remembered):
+            self.work_left -= work
 
     def is_refresh_due(self, say: float) -> bool:
         """Whether to refit the cheap parts of a model with this `say`.

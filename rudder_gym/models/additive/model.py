@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,14 +14,20 @@ from torch import nn
 
 from rudder_gym._util.arguments import require_choice, whole_number
 from rudder_gym._util.progress import progress
-from rudder_gym.core.model import Traits
+from rudder_gym.core.model import ReturnModel, Traits, fitted_copy
 from rudder_gym.core.predictor import Predictor
+from rudder_gym.core.predictor_fit import PredictorFit
 from rudder_gym.core.recurrent import episode_features
 from rudder_gym.core.registry import register
+from rudder_gym.data.episodes import Episodes
 from rudder_gym.encoding.encoded import EncodedEpisode, Encoders, StepBatch
 from rudder_gym.encoding.features import FeatureFunction
 from rudder_gym.formula.summary import SummarisedModel
-from rudder_gym.models.additive.regression import RegressionPredictor, fit_regression
+from rudder_gym.models.additive.regression import (
+    RegressionPredictor,
+    fit_regression,
+    refit_regression,
+)
 
 # The "mlp" network, after RRD (Ren et al. 2022).
 _HIDDEN = 256
@@ -93,6 +100,21 @@ class AdditiveModel(SummarisedModel):
         if self.network == "mlp":
             return _fit_mlp(episodes, self.updates, self.device)
         return fit_regression(episodes, self.seed)
+
+    def warm_started(self, episodes: Episodes) -> ReturnModel:
+        """A copy fitted on `episodes`. The regression keeps its features, prior and sums."""
+        fit, changed = self._fitted, copy.copy(self)
+        if not (
+            type(self).train is AdditiveModel.train
+            and isinstance(fit, PredictorFit)
+            and isinstance(fit.predictor, RegressionPredictor)
+            and fit.predictor.prior.any()
+        ):
+            return fitted_copy(self, episodes)
+        encoded = fit.encoders.encode(episodes)
+        predictor = refit_regression(fit.predictor, encoded)
+        changed._set_fit(self._as_fit(fit.encoders, predictor, encoded), episodes)
+        return changed
 
     def traits(self, observation_space: gym.Space, action_space: gym.Space) -> Traits:
         own = super().traits(observation_space, action_space)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from rudder_gym.core.predictor import Predictor
 from rudder_gym.data.sampling import spread_over_returns
 from rudder_gym.encoding.basis import RandomBasis
 from rudder_gym.encoding.encoded import EncodedEpisode, StepBatch
-from rudder_gym.models.additive.ridge import fit_ridge
+from rudder_gym.models.additive.ridge import Ridge, fit_ridge, refit_ridge
 
 _FOURIER_FEATURES = ((1, 48), (2, 96), (None, 112))
 """Groups of random Fourier features: (inputs that each reads, count). None means all inputs."""
@@ -40,6 +40,8 @@ class RegressionPredictor(Predictor):
     Attributes:
         basis: phi.
         action_columns: The features of the action that `by_action` and `action_mean` are for.
+        prior: That of the ridge regression on the `sums`.
+        kept_sums: Those of the last refit, by a hash of their episodes. Files leave them out.
     """
 
     frequencies: np.ndarray
@@ -52,6 +54,8 @@ class RegressionPredictor(Predictor):
     change: np.ndarray
     initial: np.ndarray
     constant: float
+    prior: np.ndarray
+    kept_sums: Mapping[int, np.ndarray] = field(default_factory=dict)
 
     def start(self) -> np.ndarray:
         return np.array([0.0, 1.0])  # [the credit so far, whether the first step is still to come]
@@ -84,7 +88,9 @@ class RegressionPredictor(Predictor):
         return np.concatenate([own, np.ravel(joint), last - first, first])
 
     def to_state(self) -> dict[str, Any]:
-        return vars(self) | {"basis": vars(self.basis)}
+        state = vars(self) | {"basis": vars(self.basis)}
+        del state["kept_sums"]
+        return state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> RegressionPredictor:
@@ -122,25 +128,58 @@ def fit_regression(episodes: Sequence[EncodedEpisode], seed: int) -> RegressionP
     parts = [own, step + kinds.repeat(actions), 2 * step + kinds, np.full(len(kinds), 3 * step)]
     groups = np.concatenate(parts)
 
-    returns = np.array([episode.total_reward for episode in episodes])
-    picks = np.sort(spread_over_returns(returns, min(len(returns), _MAX_NUMBERS // len(groups))))
-    chosen, scale = [episodes[index] for index in picks], np.abs(returns).max()
+    chosen, scale = _chosen(episodes, len(groups))
     sums = np.array(list(map(unfitted.sums, progress(chosen, "fitting the additive model"))))
-    lengths = np.array([len(episode) for episode in chosen])
-    # With equal lengths, the mean return is paid evenly.
-    unpenalised = np.column_stack([lengths, np.full(len(chosen), float(np.ptp(lengths) > 0))])
-    fitted, slopes = fit_ridge(sums, returns[picks] / scale, groups, unpenalised)
+    ridge = fit_ridge(sums, _returns(chosen) / scale, groups, _unpenalised(chosen))
+    return _with_weights(unfitted, ridge, scale)
+
+
+def refit_regression(
+    old: RegressionPredictor, episodes: Sequence[EncodedEpisode]
+) -> RegressionPredictor:
+    """New weights for the features and prior of `old`. Only episodes new to it are summed."""
+    chosen, scale = _chosen(episodes, len(old.prior))
+    keys = [hash((e.observations.tobytes(), e.actions.tobytes())) for e in chosen]
+    kept = {
+        key: old.kept_sums[key] if key in old.kept_sums else old.sums(episode)
+        for key, episode in zip(keys, chosen, strict=True)
+    }
+    sums = np.array([kept[key] for key in keys])
+    ridge = refit_ridge(sums, _returns(chosen) / scale, old.prior, _unpenalised(chosen))
+    return replace(_with_weights(old, ridge, scale), kept_sums=kept)
+
+
+def _chosen(episodes: Sequence[EncodedEpisode], width: int) -> tuple[list[EncodedEpisode], float]:
+    """The episodes to fit `width` weights on, and the scale of the returns."""
+    returns = _returns(episodes)
+    picks = np.sort(spread_over_returns(returns, min(len(returns), _MAX_NUMBERS // width)))
+    return [episodes[index] for index in picks], np.abs(returns).max()
+
+
+def _returns(episodes: Sequence[EncodedEpisode]) -> np.ndarray:
+    return np.array([episode.total_reward for episode in episodes])
+
+
+def _unpenalised(episodes: Sequence[EncodedEpisode]) -> np.ndarray:
+    """(N, 2) the length and a constant. With equal lengths, the mean return is paid evenly."""
+    lengths = np.array([len(episode) for episode in episodes])
+    return np.column_stack([lengths, np.full(len(lengths), float(np.ptp(lengths) > 0))])
+
+
+def _with_weights(features: RegressionPredictor, ridge: Ridge, scale: float) -> RegressionPredictor:
+    size, actions = len(features.basis.kinds), len(features.action_columns)
     weights, by_action, change, initial = np.split(
-        scale * fitted, np.cumsum(list(map(len, parts)))[:-1]
+        scale * ridge.weights, [-size * (actions + 2), -size * 2, -size]
     )
-    initial[0] = scale * slopes[1]
+    initial[0] = scale * ridge.slopes[1]
     return replace(
-        unfitted,
+        features,
         weights=weights,
-        by_action=by_action.reshape(len(kinds), actions),
+        by_action=by_action.reshape(size, actions),
         change=change,
         initial=initial,
-        constant=float(scale * slopes[0]),
+        constant=float(scale * ridge.slopes[0]),
+        prior=ridge.prior,
     )
 
 
@@ -162,7 +201,8 @@ def _random_features(episodes: Sequence[EncodedEpisode], seed: int) -> Regressio
     columns = np.sort(np.argsort(-actions.std(axis=0), kind="stable")[:_MAX_ACTIONS])
     features = frequencies, phases, RandomBasis.fit(seen, seed), columns
     none = np.zeros(0)
-    return RegressionPredictor(*features, actions.mean(axis=0)[columns], none, none, none, none, 0)
+    action_mean = actions.mean(axis=0)[columns]
+    return RegressionPredictor(*features, action_mean, none, none, none, none, 0, none)
 
 
 def _blocks(steps: Sized) -> list[slice]:

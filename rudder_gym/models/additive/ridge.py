@@ -1,5 +1,7 @@
 """Bayesian ridge regression, with a prior variance for each group of features."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 
@@ -12,9 +14,17 @@ _MIN_NOISE = 1e-9
 """As a share of the targets' variance. It keeps the covariance invertible if the fit is exact."""
 
 
+class Ridge(NamedTuple):
+    """`weights` (F,), `slopes` (U,), and each weight's `prior` deviation (F,) over the noise's."""
+
+    weights: np.ndarray
+    slopes: np.ndarray
+    prior: np.ndarray
+
+
 def fit_ridge(
     features: np.ndarray, targets: np.ndarray, groups: np.ndarray, unpenalised: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Ridge:
     """Fit `targets ≈ features @ weights + unpenalised @ slopes`, maximising the evidence.
 
     Args:
@@ -22,15 +32,12 @@ def fit_ridge(
         targets: (N,).
         groups: (F,) integers. Features of one group are expected to matter alike.
         unpenalised: (N, U) more features, whose slopes have no prior.
-
-    Returns:
-        The weights (F,), and the slopes (U,).
     """
     projection = np.linalg.pinv(unpenalised)
     x, y = (each - unpenalised @ (projection @ each) for each in (features, targets))
     squares = np.bincount(groups, np.einsum("nf,nf->f", x, x)) / len(y)
     is_varied = squares > 1e-10 * np.bincount(groups, np.mean(features**2, axis=0))
-    used, weights = np.flatnonzero(is_varied[groups]), np.zeros(len(groups))
+    used, (weights, prior) = np.flatnonzero(is_varied[groups]), np.zeros((2, len(groups)))
     if len(used) and y @ y > 1e-20 * (targets @ targets):
         # Each group and the targets are scaled to unit variance.
         scales, size = 1 / np.sqrt(squares[groups[used]]), np.sqrt(np.mean(y**2))
@@ -40,7 +47,18 @@ def fit_ridge(
         *variances, noise = _likeliest_variances(x[rows], y[rows], numbers, unpenalised[rows])
         priors = np.sqrt(variances)[numbers]
         weights[used] = size * scales * priors * _posterior_mean(x * priors, y, noise)
-    return weights, projection @ (targets - features @ weights)
+        prior[used] = scales * priors / np.sqrt(noise)
+    return Ridge(weights, projection @ (targets - features @ weights), prior)
+
+
+def refit_ridge(
+    features: np.ndarray, targets: np.ndarray, prior: np.ndarray, unpenalised: np.ndarray
+) -> Ridge:
+    """As `fit_ridge`, but with the `prior` of an earlier fit, which spares most of the work."""
+    projection = np.linalg.pinv(unpenalised)
+    x, y = (each - unpenalised @ (projection @ each) for each in (features * prior, targets))
+    weights = prior * _posterior_mean(x, y, 1.0)
+    return Ridge(weights, projection @ (targets - features @ weights), prior)
 
 
 def _likeliest_variances(
