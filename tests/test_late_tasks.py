@@ -10,6 +10,7 @@ from benchmarks.agents.tasks import build_agent
 from benchmarks.envs import catalog
 from benchmarks.envs.natural import molecules, scheduling
 from benchmarks.envs.natural.scored import DenseReward
+from benchmarks.envs.natural.trading import Stocks
 
 LATE = {**DEVELOPMENT, **HELD_OUT}
 
@@ -107,6 +108,15 @@ def test_stocks_pay_the_open_profit_when_the_position_closes():
     assert rewards[30] == pytest.approx(prices[31] - prices[11])
     np.testing.assert_allclose(observations[11:31, -1], prices[11:31] - prices[11])
     assert not observations[31:, -1].any()
+
+
+def test_dense_stocks_pay_each_move_in_price_and_take_back_an_open_position():
+    env = DenseReward(catalog.make("Stocks"))
+    rewards = play(env, lambda step, _: 10 <= step < 30 or step >= 50)[2]
+    moves, expected = np.diff(env.unwrapped.market.prices[Stocks.WINDOW :]), np.zeros(60)
+    expected[11:31], expected[51:59] = moves[11:31], moves[51:59]
+    expected[59] = -moves[51:59].sum()
+    np.testing.assert_allclose(rewards, expected, atol=1e-5)
 
 
 def test_connect_four_pays_the_side_with_four_in_a_row():

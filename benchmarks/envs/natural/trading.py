@@ -37,6 +37,7 @@ class Stocks(gym.Env):
         prices = (100 * closes / closes.iloc[0]).to_frame()
         self.market = StocksEnv(prices, self.WINDOW, (self.WINDOW, days))
         self._step, self._holds, self._bought_at = 0, False, 0.0
+        self._paid = self._open = 0.0
         return self._observation(self.market.reset()[0]), {}
 
     def step(self, action: Any) -> Step:
@@ -44,11 +45,17 @@ class Stocks(gym.Env):
         if action and not self._holds:
             self._bought_at = window[-1, 0]
         self._step, self._holds = self._step + 1, bool(action)
+        self._paid += float(reward)
+        self._open = self._holds * float(window[-1, 0] - self._bought_at)
         # The package reports a time-out, but the time is shown and nothing follows it.
         return self._observation(window), float(reward), is_over, False, {}
+
+    def score(self) -> float:
+        """What has been paid, and until the end what the open position has gained."""
+        return self._paid + (self._step < self.STEPS) * self._open
 
     def _observation(self, window: np.ndarray) -> np.ndarray:
         shown = [*window[:, 1], self._holds, self._step / self.STEPS]
         if self._shows_profit:
-            shown.append(self._holds * (window[-1, 0] - self._bought_at))
+            shown.append(self._open)
         return np.array(shown, np.float32)
