@@ -145,6 +145,15 @@ def test_the_minecarts_ore_depends_on_the_seed_alone():
     assert mined[0] == mined[1] != mined[2]
 
 
+def test_an_overfull_minecart_keeps_its_ore_at_an_empty_mine():
+    env = catalog.make("Minecart")
+    env.reset(seed=0)
+    game, mine = env.unwrapped, env.unwrapped.mines[0]
+    game.cart.pos, game.cart.content = mine.pos.copy(), np.array([game.capacity, 1e-15])
+    mine.mine = lambda: [0.0, 0.0]
+    np.testing.assert_allclose(env.step(0)[0][-2:], [1, 0], atol=1e-9)
+
+
 def test_the_chains_best_reward_comes_last():
     env = catalog.make("DiscountingChain")
     paid = [play(env, following([arm] * 100))[2] for arm in range(5)]

@@ -25,6 +25,17 @@ class Minecart(_Weighted):
 
     def __init__(self) -> None:
         super().__init__("minecart-v0", (1, 1, 0.1))
+        game: Any = self.unwrapped
+        self._mine, game.mine = game.mine, self._mine_finitely
+
+    def _mine_finitely(self) -> bool:
+        # The package divides by zero if rounding has overfilled the cart and a mine yields nothing.
+        cart = self.get_wrapper_attr("cart")
+        held = cart.content.copy()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            has_mined = self._mine()
+        cart.content = np.where(np.isnan(cart.content), held, cart.content)
+        return has_mined
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Start:
         start = self.env.reset(seed=seed, options=options)
