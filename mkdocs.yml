@@ -36,6 +36,7 @@ nav:
       - Agents: benchmarks/agents.md
       - MuJoCo at full length: benchmarks/mujoco.md
       - Late by nature: benchmarks/late.md
+      - Replication: benchmarks/replication.md
       - Credit: benchmarks/credit.md
       - Demonstrations: benchmarks/demonstrations.md
       - Logs: benchmarks/logs.md

@@ -42,6 +42,7 @@ WRITERS = {
     "pictures": "pictures.agreement:tables",
     "race": "speed.training:race_tables",
     "real_logs": "logs.real:tables",
+    "replication": "agents.replication:tables",
     "rooms": "demonstrations.rooms:tables",
     "rules": "credit.rules:tables",
     "speed": "speed.ratios:tables",

@@ -9,7 +9,8 @@ import pytest
 from stable_baselines3 import SAC
 
 import rudder_gym as rg
-from benchmarks.agents import comparison, full_length
+from benchmarks.agents import comparison, full_length, replication
+from benchmarks.agents.late.tasks import SEEDS
 from benchmarks.agents.tasks import TASKS, Task, build_agent
 from benchmarks.demonstrations import milestones
 from benchmarks.key_chest import grid
@@ -153,6 +154,12 @@ def test_a_long_sac_run_resumes_from_its_last_checkpoint(tmp_path, monkeypatch):
     whole, expected = full_length.resumed_sac(spec, 0, 200, tmp_path / "whole")
     assert played == expected and played["ends"] == [200, 400]
     np.testing.assert_array_equal(*(a.policy.parameters_to_vector() for a in (agent, whole)))
+
+
+def test_a_replication_shares_no_env_seed_with_another_run():
+    envs = max(task.envs for task in (replication.LATE | replication.WITHHELD).values())
+    starts = sorted([*SEEDS["reporting"], *SEEDS["tuning"], *replication.SEEDS])
+    assert starts[0] >= comparison.SEEDS + envs and np.diff(starts).min() >= envs
 
 
 def test_only_seeds_that_have_every_arm_are_compared():

@@ -51,16 +51,17 @@ def _lines(group: Group) -> list[list[str]]:
             [
                 "" if index else f"{group.task} ({group.steps:,})",
                 arm + (" (best rival)" if is_marked else ""),
-                _figure(group, arm, measures.final_return),
-                _figure(group, arm, measures.area),
-                "" if arm in RIVALS else _speed_up(group, arm),
+                return_cell(group, arm, measures.final_return),
+                return_cell(group, arm, measures.area),
+                "" if arm in RIVALS else speed_up_cell(group, arm),
                 share_of_gain(finals[arm], finals[best], finals["dense"]) if has_share else "",
             ]
         )
     return lines
 
 
-def _figure(group: Group, arm: str, measure: Callable[[np.ndarray], np.ndarray]) -> str:
+def return_cell(group: Group, arm: str, measure: Callable[[np.ndarray], np.ndarray]) -> str:
+    """An arm's `measure` with its interval. Ours is marked if it is a clear win or loss."""
     values = measure(group.curves[arm])
     largest = max(np.abs(curves).max() for curves in group.curves.values())
     digits = 1 if largest >= 30 else 2 if largest >= 3 else 3
@@ -74,7 +75,8 @@ def _figure(group: Group, arm: str, measure: Callable[[np.ndarray], np.ndarray])
     return text
 
 
-def _speed_up(group: Group, arm: str) -> str:
+def speed_up_cell(group: Group, arm: str) -> str:
+    """An arm's speed-up with its interval, and how many of its seeds get there."""
     if (speed_up := group.speed_up(arm)) is None:
         return "rival does not learn"
     ratio, low, high = (f"{x:.2f}" if x else "never" for x in (speed_up.ratio, *speed_up.interval))
