@@ -34,8 +34,8 @@ LATE = {task: ALL_TASKS[task] for task in (*headlines.LATE, "stocks")}
 WITHHELD = {"lunar-lander": TASKS["lunar-lander"], "walker": full_length.PPO_TASKS["walker"]}
 """The tasks with a withheld reward on which five seeds put the wrapped agent behind."""
 ARMS = dict.fromkeys(LATE, ("plain", "undiscounted", "ours")) | {
-    "stocks": ("plain", "undiscounted", "ours", "dense"),
-    "lunar-lander": ("plain", "undiscounted", "ours", "dense"),
+    "stocks": LATE["stocks"].arms,
+    "lunar-lander": WITHHELD["lunar-lander"].arms,
     "walker": ("ours", "dense"),
 }
 
@@ -83,7 +83,7 @@ def _dense_table(rows: Sequence[Row]) -> str:
 
 
 def tables(rows: Sequence[Row]) -> list[str]:
-    """The tasks that are late by nature, and every arm of those that have a dense reward."""
+    """The tasks that are late by nature, and every arm of those on which we trailed."""
     return [_late_table(rows), _dense_table(rows)]
 
 
